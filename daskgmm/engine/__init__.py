@@ -1,0 +1,1 @@
+"""Ordered map and tree-reduce over partitions, on threads or a Dask cluster."""

@@ -1,0 +1,68 @@
+"""This process's threads, with BLAS held to one thread so that sums have a fixed order."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
+
+from daskgmm.engine.tree import aligned_runs, tree_sum
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_PREFIX = "daskgmm"
+_blas_lock = threading.Lock()
+_blas_users = 0
+_blas_limit: Any = None
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(CPU_COUNT, _PREFIX)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # Threads do not survive a fork.
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  SciPy brings a second BLAS, which must be loaded to be found.
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """The limit is process-wide, so the first thread in sets it and the last one out lifts it."""
+    global _blas_users, _blas_limit
+    with _blas_lock:
+        if _blas_users == 0:
+            _blas_limit = _blas().limit(limits=1)
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if _blas_users == 0:
+                _blas_limit.restore_original_limits()
+
+
+def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`function` of each item, in order. A nested call runs inline, since waiting on the pool could deadlock."""
+    if len(items) == 1 or threading.current_thread().name.startswith(_PREFIX):
+        return [function(item) for item in items]
+    return list(_pool().map(function, items))
+
+
+def thread_sum(function: Callable[[Item], Result], items: Sequence[Item]) -> Result:
+    """`tree_sum` of `function` over the items."""
+    runs = aligned_runs(len(items), 8 * CPU_COUNT)
+    return tree_sum(thread_map(lambda run: tree_sum(function(items[index]) for index in run), runs))

@@ -1,0 +1,1 @@
+"""From a source to a fitted model: the survey, starts, EM, stopping and selection."""

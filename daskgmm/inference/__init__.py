@@ -1,0 +1,1 @@
+"""What a fitted model says about rows: components, densities, anomalies and filled gaps."""

@@ -1,0 +1,1 @@
+"""The mathematics: mixtures, their sufficient statistics and the M-step."""

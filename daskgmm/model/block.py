@@ -1,0 +1,103 @@
+"""The unit of data that every layer exchanges."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some rows of a source, after its transforms.
+
+    Attributes
+    ----------
+    rows : (n, D) native float32 or float64 with any strides, possibly a read-only view. NaN is missing.
+    positions : each row's place in the source (a grid cell's is its C-order index), before any filter.
+    weights : (n,) float64, or None when every row counts once.
+    labels : (n,) int32 indices into `classes`, or UNLABELLED.
+    classes : the label values, text or numbers. Blocks of one source may list different ones.
+    kept : a pyarrow Table of the columns to copy to the output, one row per row.
+    skipped : how many rows were taken out of this block as unusable.
+    """
+
+    rows: np.ndarray
+    positions: range | np.ndarray
+    weights: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    classes: tuple[Any, ...] = ()
+    kept: Any = None
+    skipped: int = 0
+    # Lets a device keep its copy of the rows for exactly as long as the block itself is kept.
+    copies: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "copies": {}}
+
+    def __sizeof__(self) -> int:
+        arrays = (self.rows, self.positions, self.weights, self.labels, self.kept)
+        return sum(getattr(array, "nbytes", 0) for array in arrays)
+
+    @property
+    def position_array(self) -> np.ndarray:
+        places = self.positions
+        return np.arange(places.start, places.stop, places.step) if isinstance(places, range) else places
+
+    @property
+    def total_weight(self) -> float:
+        return float(len(self) if self.weights is None else self.weights.sum())
+
+    def take(self, which: slice | np.ndarray) -> Self:
+        """The rows at a slice (as views) or at integer indices."""
+        positions: range | np.ndarray
+        if isinstance(which, slice):
+            positions = self.positions[which]
+        elif isinstance(self.positions, range):
+            positions = self.positions.start + self.positions.step * which
+        else:
+            positions = self.positions[which]
+        return replace(
+            self,
+            rows=self.rows[which],
+            positions=positions,
+            weights=None if self.weights is None else self.weights[which],
+            labels=None if self.labels is None else self.labels[which],
+            kept=None if self.kept is None else self.kept.take(np.arange(len(self))[which]),
+            skipped=0,
+        )
+
+    def split(self, size: int) -> list[Self]:
+        """Consecutive views of at most `size` rows."""
+        if len(self) <= size:
+            return [self]
+        return [self.take(slice(start, start + size)) for start in range(0, len(self), size)]
+
+    def with_classes(self, classes: tuple[Any, ...]) -> Self:
+        """The same labels as indices into `classes`; a label outside them becomes UNLABELLED."""
+        if self.labels is None or classes == self.classes:
+            return self
+        index = {value: code for code, value in enumerate(classes)}
+        codes = np.array([*(index.get(value, UNLABELLED) for value in self.classes), UNLABELLED], np.int32)
+        return replace(self, labels=codes[self.labels], classes=classes)
+
+
+def concatenate(blocks: list[Block]) -> Block:
+    """One block with the rows, positions, weights and labels of all."""
+    if len(blocks) == 1:
+        return blocks[0]
+    classes = tuple(sorted({value for block in blocks for value in block.classes}))
+    blocks = [block.with_classes(classes) for block in blocks]
+    weighted = any(block.weights is not None for block in blocks)
+    labels = [block.labels for block in blocks if block.labels is not None]
+    return Block(
+        np.concatenate([block.rows for block in blocks]),
+        np.concatenate([block.position_array for block in blocks]),
+        np.concatenate([np.ones(len(b)) if b.weights is None else b.weights for b in blocks]) if weighted else None,
+        np.concatenate(labels) if labels else None,
+        classes,
+    )

@@ -1,0 +1,108 @@
+"""What a model's columns are, how they were picked from the data, and how they were transformed."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from daskgmm.errors import InputError
+
+
+@dataclass(frozen=True)
+class Transform:
+    """y = log(x), asinh(x / scale) or (x - shift) / scale. A fit sets the numbers of `standardize`."""
+
+    kind: Literal["log", "asinh", "standardize"]
+    scale: float = 1.0
+    shift: float = 0.0
+
+    def __str__(self) -> str:
+        return f"asinh:{self.scale:g}" if self.kind == "asinh" else self.kind
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        if self.kind == "log":
+            return np.log(x)
+        return np.arcsinh(x / self.scale) if self.kind == "asinh" else (x - self.shift) / self.scale
+
+    def inverse(self, y: np.ndarray) -> np.ndarray:
+        if self.kind == "log":
+            return np.exp(y)
+        return np.sinh(y) * self.scale if self.kind == "asinh" else y * self.scale + self.shift
+
+    def log_slope(self, y: np.ndarray) -> np.ndarray:
+        """log dy/dx, as a function of y."""
+        if self.kind == "log":
+            return -y
+        if self.kind == "asinh":
+            return np.log(2 / self.scale) - np.logaddexp(y, -y)
+        return np.where(np.isnan(y), np.nan, -np.log(self.scale))
+
+
+@dataclass(frozen=True)
+class Features:
+    """Everything needed to read the same features from other data.
+
+    Attributes
+    ----------
+    names : one per feature. They are made up (x0, x1, ...) when `named` is false.
+    transforms : by feature name.
+    selection : JSON-ready options that picked the features (columns, feature dimension, missing values).
+    """
+
+    names: tuple[str, ...]
+    named: bool = True
+    transforms: dict[str, Transform] = field(default_factory=dict)
+    selection: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def unnamed(cls, count: int) -> Self:
+        return cls(tuple(f"x{index}" for index in range(count)), named=False)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        transforms = {name: Transform(**fields) for name, fields in stored["transforms"].items()}
+        return cls(tuple(stored["names"]), stored["named"], transforms, stored["selection"])
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "names": list(self.names)}
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def forward(self, rows: np.ndarray) -> np.ndarray:
+        """Rows in the user's units, in the model's. Transformed rows are float64."""
+        if not self.transforms:
+            return rows
+        rows = rows.astype(np.float64)
+        for column, transform in self._by_column():
+            values = rows[:, column]
+            if transform.kind == "log" and (values <= 0).any():
+                raise InputError(
+                    f"column {self.names[column]!r} holds {np.nanmin(values):g}, and log needs values above 0: "
+                    "use asinh:C instead, or leave such values out with --where or --missing-value"
+                )
+            rows[:, column] = transform.forward(values)
+        return rows
+
+    def inverse(self, rows: np.ndarray) -> np.ndarray:
+        """Rows in the model's units, in the user's."""
+        if not self.transforms:
+            return rows
+        rows = rows.astype(np.float64)
+        for column, transform in self._by_column():
+            rows[:, column] = transform.inverse(rows[:, column])
+        return rows
+
+    def log_jacobian(self, rows: np.ndarray) -> np.ndarray:
+        """What turns the log-density of transformed rows into the user's units; gaps add nothing."""
+        total = np.zeros(len(rows))
+        for column, transform in self._by_column():
+            with np.errstate(invalid="ignore"):
+                total += np.nan_to_num(transform.log_slope(rows[:, column]))
+        return total
+
+    def only(self, kind: str) -> Self:
+        return replace(self, transforms={name: t for name, t in self.transforms.items() if t.kind == kind})
+
+    def _by_column(self) -> list[tuple[int, Transform]]:
+        return [(column, self.transforms[name]) for column, name in enumerate(self.names) if name in self.transforms]

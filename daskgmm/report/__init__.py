@@ -1,0 +1,1 @@
+"""Ways to see a fit: the terminal, the Dask dashboard and the HTML report."""

@@ -1,0 +1,1 @@
+"""Files and in-memory objects as partitions that read to blocks."""

@@ -1,0 +1,1 @@
+"""Model files, checkpoints, run folders and result writers."""
