@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _PREFIX = "daskgmm"
+_DASK_PREFIX = "Dask-Default-Threads"
 _blas_lock = threading.Lock()
 _blas_users = 0
 _blas_limit: Any = None
@@ -56,10 +58,27 @@ def serial_blas() -> Iterator[None]:
 
 
 def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`function` of each item, in order. A nested call runs inline, since waiting on the pool could deadlock."""
-    if len(items) == 1 or threading.current_thread().name.startswith(_PREFIX):
-        return [function(item) for item in items]
-    return list(_pool().map(function, items))
+    """`function` of each item, in order."""
+    return list(thread_stream(function, items, ahead=len(items)))
+
+
+def thread_stream(function: Callable[[Item], Result], items: Sequence[Item], ahead: int) -> Generator[Result]:
+    """`function` of each item, in order, with at most `ahead` results being made or waiting to be taken."""
+    # Waiting on the pool from inside it could deadlock, and a Dask worker has already shared out the cores.
+    if len(items) == 1 or threading.current_thread().name.startswith((_PREFIX, _DASK_PREFIX)):
+        yield from map(function, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            if len(pending) == ahead:
+                yield pending.popleft().result()
+            pending.append(_pool().submit(function, item))
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        # After a failure nothing may still be writing while the caller cleans up.
+        wait([future for future in pending if not future.cancel()])
 
 
 def thread_sum(function: Callable[[Item], Result], items: Sequence[Item]) -> Result:

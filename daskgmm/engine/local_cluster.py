@@ -1,0 +1,97 @@
+"""The default cluster: this machine's cores or GPUs, reachable on loopback only."""
+
+import logging
+import signal
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from multiprocessing import resource_tracker
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import LocalCluster
+
+from daskgmm.engine.plan import Worker, local_workers
+from daskgmm.errors import InputError, RunError
+
+LOOPBACK = "127.0.0.1"
+DASHBOARD_PORT = 8787  # Dask moves to a free port when it is taken.
+
+SETTINGS = {
+    # A pass may last well under Dask's default of a second between attempts to even out the load.
+    "distributed.scheduler.work-stealing-interval": "50ms",
+    # A paused worker never resumes when the memory is a running task's; one that dies is replaced.
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.spill": 0.85,
+    # Sampling stacks and the interpreter lock takes time from the kernels.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    # Dask's default returns every freed block to the system, and each read then faults its pages in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
+
+
+def local_cluster(workers: list[Worker], dashboard: bool) -> AbstractContextManager[LocalCluster]:
+    options = {
+        "n_workers": len(workers),
+        "threads_per_worker": workers[0].threads,
+        "memory_limit": workers[0].memory,
+        "processes": not workers[0].in_client,
+    }
+    return _running(LocalCluster, options, dashboard)
+
+
+def gpu_cluster(
+    count: int | None, memory_limit: int | str | None, dashboard: bool, task_bytes: int
+) -> AbstractContextManager[LocalCluster]:
+    """One worker a GPU. A single GPU's lives in this process, with every core reading for it."""
+    import torch
+
+    count = count or torch.cuda.device_count()
+    if count <= 1:
+        return local_cluster(local_workers(None, memory_limit, True, task_bytes), dashboard)
+    try:
+        from dask_cuda import LocalCUDACluster
+    except ImportError:
+        raise InputError(
+            f"Working on {count} GPUs needs dask-cuda. Run `pip install dask-cuda`, or use one GPU with --workers 1."
+        ) from None
+    options = {
+        "n_workers": count,
+        "threads_per_worker": max(1, CPU_COUNT // count),
+        "memory_limit": local_workers(count, memory_limit, False)[0].memory,
+    }
+    return _running(LocalCUDACluster, options, dashboard)
+
+
+@contextmanager
+def _running(kind: type[LocalCluster], options: dict[str, Any], dashboard: bool) -> Iterator[LocalCluster]:
+    with dask.config.set(SETTINGS):
+        try:
+            with _deaf_to_ctrl_c():
+                cluster = kind(
+                    protocol="tcp://",
+                    host=LOOPBACK,
+                    dashboard_address=f"{LOOPBACK}:{DASHBOARD_PORT if dashboard else 0}",
+                    scheduler_kwargs={"dashboard": dashboard},
+                    silence_logs=logging.CRITICAL + 1,
+                    **options,
+                )
+        except (RuntimeError, OSError) as error:
+            raise RunError(f"The local Dask cluster did not start: {error}") from error
+        with cluster:
+            yield cluster
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A terminal signals the whole process group. Threads started here, and the workers they start, do not hear it."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it later would clear the mask.
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)

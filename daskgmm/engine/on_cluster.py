@@ -1,0 +1,169 @@
+"""Passes over a source on a Dask cluster, with partitions bundled into a few tasks a thread."""
+
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+from dask.task_spec import TaskRef
+from distributed import Client, Future, KilledWorker
+
+from daskgmm.engine import remote, tasks
+from daskgmm.engine.graphs import Graph, collection_graph, is_collection
+from daskgmm.engine.on_threads import OnProgress
+from daskgmm.engine.plan import MB, TASKS_A_THREAD, Plan, plan_on
+from daskgmm.engine.tasks import Bundle, Parcel
+from daskgmm.engine.tree import aligned_runs
+from daskgmm.errors import InputError, RunError
+from daskgmm.model.block import Block
+from daskgmm.sources.source import Partition, Source
+
+WIDE_FAN_IN = 16
+SMALL_RESULT_BYTES = 1 * MB  # Larger results, and those of unknown size, are added in pairs so that few wait.
+
+
+class ClusterPasses:
+    def __init__(self, client: Client, source: Source, prepare: tasks.Prepare, extra_bytes: int, cache: bool) -> None:
+        self.client, self.source, self.prepare = client, source, prepare
+        self.extra_bytes, self.cache = extra_bytes, cache
+        self.collection = is_collection(source.partitions)
+        self.held: list[Future] = []  # One for each bundle whose rows are on the workers.
+        self.fan_in: dict[str, int] = {}
+        self.workers = remote.await_workers(client)
+        self.plan = self._plan()
+        if not (remote.is_local(client) or source.in_memory or self.collection):
+            self._check_data_is_visible()
+
+    def reduce(self, function: Callable[[Block], Any], name: str, on_progress: OnProgress) -> Any:
+        def build(graph: Graph, job: Any, bundles: Sequence[Any]) -> None:
+            graph.add_leaves(self._task_name(name), tasks.sum_bundle, [(job, each) for each in bundles], self._rows())
+            graph.add_tree(self.fan_in.get(name, 2))
+
+        (total,) = self._run(build, function, name, on_progress)
+        self.fan_in[name] = WIDE_FAN_IN if sys.getsizeof(total) <= SMALL_RESULT_BYTES else 2
+        return total.value
+
+    def map(self, function: Callable[[int, Partition], Any], name: str, on_progress: OnProgress) -> list[Any]:
+        def build(graph: Graph, job: Any, bundles: Sequence[Any]) -> None:
+            calls = [(job, bundle, run.start) for bundle, run in zip(bundles, self._runs(), strict=True)]
+            graph.add_leaves(self._task_name(name), tasks.map_bundle, calls, self._rows())
+
+        return list(chain.from_iterable(self._run(build, function, name, on_progress)))
+
+    def close(self) -> None:
+        while self.held:
+            self.held.pop().release()
+
+    def _run(self, build: Callable[..., None], function: Any, name: str, on_progress: OnProgress) -> list[Any]:
+        def attempt() -> list[Any]:
+            self._follow_cluster_size()
+            graph, bundles = self._bundles(name)
+            build(graph, graph.share((function, self.prepare)), bundles)
+            return remote.run_graph(self.client, graph, name, on_progress)
+
+        return remote.with_retries(self.client, attempt, reset=self.close)
+
+    def _plan(self) -> Plan:
+        return plan_on(list(self.workers.values()), self.source, self.extra_bytes, self.cache)
+
+    def _follow_cluster_size(self) -> None:
+        """Jobs start one by one and workers die, so a plan may come to have too few tasks or too little room."""
+        workers = remote.await_workers(self.client)
+        if workers == self.workers:
+            return
+        self.workers, old = workers, self.plan
+        new = self._plan()
+        # Dropping the cache costs a read, which a small change in the number of tasks is not worth.
+        if new.cached != old.cached or not self.held or new.threads >= 2 * old.threads:
+            self.close()
+            self.__dict__.pop("parcels", None)
+            self.plan = new
+
+    def _bundles(self, name: str) -> tuple[Graph, Sequence[Any]]:
+        """A graph to build on, and for each task the argument that gives it its partitions."""
+        if not self.held and (self.plan.cached or self.source.in_memory):
+            self.held = self._hold(name)
+        if self.held:
+            return Graph(), [TaskRef(future.key) for future in self.held]
+        return self._unread()
+
+    def _unread(self) -> tuple[Graph, Sequence[Any]]:
+        if self.collection:
+            graph = collection_graph(self.source.partitions)
+            return graph, graph.references()
+        return Graph(), self.parcels
+
+    def _hold(self, name: str) -> list[Future]:
+        bundles: Sequence[Any]
+        if self.source.in_memory and not self.collection:
+            sent = self._send()
+            if not self.plan.cached:
+                return sent
+            graph, bundles = Graph(), [TaskRef(future.key) for future in sent]
+        else:
+            graph, bundles = self._unread()
+        if self.plan.cached:
+            prepare = graph.share(self.prepare)
+            graph.outputs = [graph.add("read", tasks.cache_bundle, prepare, bundle).key for bundle in bundles]
+        return remote.submit(self.client, graph, graph.outputs, name)
+
+    def _send(self) -> list[Future]:
+        """Straight to the workers, sparing the scheduler a copy. What dies with a worker is sent again on a retry."""
+        row_bytes = self.plan.data_bytes // max(self.source.n_rows, 1)
+        runs = zip(self._runs(), self._rows(), strict=True)
+        return self.client.scatter([Bundle(self._partitions(run), rows * row_bytes) for run, rows in runs], hash=False)
+
+    @cached_property
+    def parcels(self) -> list[Parcel]:
+        return [Parcel(self._partitions(run)) for run in self._runs()]
+
+    def _partitions(self, run: range) -> list[Partition]:
+        return [self.source.partitions[index] for index in run]
+
+    def _runs(self) -> list[range]:
+        return aligned_runs(self.plan.units, self.plan.units) if self.collection else self.plan.bundles
+
+    def _rows(self) -> list[int]:
+        return [int(sum(self.source.partition_rows[run.start : run.stop])) for run in self._runs()]
+
+    def _task_name(self, name: str) -> str:
+        return name if self.held else f"read and {name}"
+
+    def _check_data_is_visible(self) -> None:
+        """One worker of each machine reads a block."""
+        first = Parcel(self.source.partitions[0])
+        for_host = {address.rpartition(":")[0]: address for address in self.workers}
+        pinned = {"pure": False, "allow_other_workers": True}
+        reads = {
+            address: self.client.submit(tasks.try_reading, first, workers=[address], **pinned)
+            for address in for_host.values()
+        }
+        for address, future in reads.items():
+            try:
+                remote.results(self.client, [future])
+            except (KilledWorker, CancelledError):
+                continue  # That says nothing about the data.
+            except (InputError, RunError) as error:
+                if future.status != "error":
+                    raise
+                raise InputError(
+                    f"Worker {address} cannot read {self.source.name}; every worker needs it at the same path, and "
+                    f"credentials of its own for an object store. {error}"
+                ) from error
+
+
+def run_items(
+    client: Client, function: Callable[[Any], Any], items: Sequence[Any], name: str, on_progress: OnProgress
+) -> list[Any]:
+    def attempt() -> list[Any]:
+        threads = sum(worker.threads for worker in remote.await_workers(client).values())
+        runs = aligned_runs(len(items), TASKS_A_THREAD[1] * threads)
+        graph = Graph()
+        shared = graph.share(function)
+        calls = [(shared, Parcel([items[index] for index in run])) for run in runs]
+        graph.add_leaves(name, tasks.map_items, calls, [len(run) for run in runs])
+        return remote.run_graph(client, graph, name, on_progress)
+
+    return list(chain.from_iterable(remote.with_retries(client, attempt)))

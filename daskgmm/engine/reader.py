@@ -1,0 +1,107 @@
+"""Repeated passes over a source, with the same bits on any number of threads or workers."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from daskgmm.engine.graphs import is_collection
+from daskgmm.engine.on_threads import CollectionPasses, OnProgress, ThreadPasses, reporting
+from daskgmm.engine.plan import Plan, plan_memory
+from daskgmm.engine.tasks import Prepare
+from daskgmm.engine.threads import serial_blas, thread_stream
+from daskgmm.model.block import Block
+from daskgmm.sources.source import Partition, Source
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from daskgmm.engine.on_cluster import ClusterPasses
+
+Result = TypeVar("Result")
+
+
+class Reader:
+    """Reads a source as often as asked, keeping its blocks in memory if they fit.
+
+    Parameters
+    ----------
+    client : the cluster to work on, or None for this process's threads.
+    memory_limit : for this process, when there is no client. A cluster's workers have their own limits.
+    prepare : applied to each block as it is read, before it is kept.
+    cache : False never keeps blocks, which suits a single pass.
+    extra_bytes : the size of one task's parameters and result, for the memory plan.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        client: "Client | None" = None,
+        memory_limit: int | str | None = None,
+        prepare: Prepare = None,
+        cache: bool = True,
+        extra_bytes: int = 0,
+    ) -> None:
+        self.source = source
+        self._passes: ThreadPasses | ClusterPasses
+        if client is None:
+            plan = plan_memory(source, memory_limit=memory_limit, extra_bytes=extra_bytes, cache=cache, small=True)
+            kind = CollectionPasses if is_collection(source.partitions) else ThreadPasses
+            self._passes = kind(source, plan, prepare)
+        else:
+            from daskgmm.engine import on_cluster
+
+            self._passes = on_cluster.ClusterPasses(client, source, prepare, extra_bytes, cache)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._passes.close()
+
+    @property
+    def plan(self) -> Plan:
+        return self._passes.plan
+
+    def reduce(self, function: Callable[[Block], Result], name: str, on_progress: OnProgress = None) -> Result:
+        """The sum of `function` over all blocks: those of a partition in order, and the partitions by `tree_sum`.
+
+        `name` labels the tasks, and `on_progress` hears of the rows done so far, in the calling thread.
+        """
+        return self._passes.reduce(function, name, on_progress)
+
+    def map(
+        self, function: Callable[[int, Partition], Result], name: str, on_progress: OnProgress = None
+    ) -> list[Result]:
+        """`function(index, partition)` of each partition, in order. A lost worker's calls are made again."""
+        return self._passes.map(function, name, on_progress)
+
+
+def run_tasks(
+    function: Callable[[Any], Result],
+    items: Sequence[Any],
+    name: str,
+    client: "Client | None" = None,
+    on_progress: OnProgress = None,
+) -> list[Result]:
+    """`function` of each item, in order. `on_progress` hears of the items done so far."""
+    if client is not None and len(items):
+        from daskgmm.engine.on_cluster import run_items
+
+        return run_items(client, function, items, name, on_progress)
+    with serial_blas(), closing(thread_stream(function, items, ahead=len(items))) as results:
+        return list(reporting(results, [1] * len(items), on_progress))
+
+
+def active_client() -> "Client | None":
+    """Dask's default client. There can be none before `distributed` is imported, which takes a second."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import default_client
+
+    try:
+        client = default_client()
+    except ValueError:
+        return None
+    return client if client.status == "running" else None
