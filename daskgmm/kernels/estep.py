@@ -1,0 +1,103 @@
+"""The one E-step. Complete rows take the fastest sweep; those it leaves unscored are redone in float64, gaps filled."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from daskgmm.errors import InputError
+from daskgmm.kernels.cpu import sweep
+from daskgmm.kernels.factors import sweep_factor_gaps, sweep_factors
+from daskgmm.kernels.gaps import slabs_by_pattern, sweep_dense_gaps, sweep_diagonal_gaps
+from daskgmm.kernels.result import Expectation, Wanted
+from daskgmm.kernels.tied import sweep_tied, whitening_once_pays
+from daskgmm.model.block import Block
+from daskgmm.model.covariances import Dense, Diagonal, LowRank
+from daskgmm.model.families import FAMILIES
+from daskgmm.model.mixture import Mixture
+
+Sweep = Callable[[Block, Mixture, Wanted], Expectation]
+
+_WITH_GAPS: dict[type, Sweep] = {Dense: sweep_dense_gaps, Diagonal: sweep_diagonal_gaps, LowRank: sweep_factor_gaps}
+_SLAB_CELLS = 1 << 17
+
+
+def float32_suffices(mixture: Mixture) -> bool:
+    """Whether squares stay in float32's range, and no feature is so nearly determined by the rest that they cancel."""
+    if "float32" not in mixture.prepared:
+        covariance = mixture.covariance
+        variances = covariance.variances
+        fits = not isinstance(covariance, LowRank) and 1e-24 < variances.min() <= variances.max() < 1e24
+        if fits and isinstance(covariance, Dense):
+            fits = (np.einsum("kij,kij->kj", covariance.whiteners, covariance.whiteners) * variances).max() < 1e4
+        mixture.prepared["float32"] = bool(fits and np.abs(mixture.means).max() < 1e18)
+    return mixture.prepared["float32"]
+
+
+def expect(block: Block, mixture: Mixture, wanted: Wanted, device: str = "cpu") -> Expectation:
+    """A row with nothing observed scores NaN, belongs to component -1 and adds to no sum."""
+    if block.rows.dtype == np.float32 and not float32_suffices(mixture):
+        block = _in_float64(block)
+    result = _sweep_complete(block, mixture, wanted, device)
+    result.filled = block.rows.astype(np.float64) if wanted.filled else None
+    unscored = np.isnan(result.scores)
+    if unscored.any():
+        _redo(block, np.flatnonzero(unscored), mixture, wanted, result)
+    return result
+
+
+def _in_float64(block: Block) -> Block:
+    return replace(block, rows=block.rows.astype(np.float64, copy=False))
+
+
+def _sweep_complete(block: Block, mixture: Mixture, wanted: Wanted, device: str) -> Expectation:
+    if isinstance(mixture.covariance, LowRank):
+        return _in_slabs(sweep_factors, block, mixture, wanted, mixture.n_components * mixture.n_factors)
+    if whitening_once_pays(mixture, block.rows.dtype):
+        return _in_slabs(sweep_tied, block, mixture, wanted, mixture.n_features)
+    return sweep(block, mixture, wanted)
+
+
+def _in_slabs(function: Sweep, block: Block, mixture: Mixture, wanted: Wanted, cells_a_row: int) -> Expectation:
+    """For sweeps that hold an array entry or more for each row."""
+    size = max(_SLAB_CELLS // max(cells_a_row, mixture.n_features), 1024)
+    with np.errstate(invalid="ignore", over="ignore"):  # Such rows come out unscored.
+        if len(block) <= size:
+            return function(block, mixture, wanted)
+        result = Expectation.blank(len(block), mixture.n_components, wanted)
+        for start in range(0, len(block), size):
+            where = slice(start, start + size)
+            result.absorb(function(block.take(where), mixture, wanted), where)
+    return result
+
+
+def _redo(block: Block, unscored: np.ndarray, mixture: Mixture, wanted: Wanted, result: Expectation) -> None:
+    block = replace(block, kept=None)
+    missing = np.isnan(block.rows.take(unscored, axis=0))
+    observed = np.einsum("ij->i", missing, dtype=np.intp) < mixture.n_features
+    hopeless = [unscored[~observed]]
+    if result.filled is not None:
+        result.filled[hopeless[0]] = mixture.weights @ mixture.means
+    unscored = unscored[observed]
+    for slab in slabs_by_pattern(missing[observed], mixture) if len(unscored) else ():
+        where = unscored[slab]
+        rows = _in_float64(block.take(where))
+        if np.isinf(rows.rows).any():
+            raise InputError("the data holds infinity: replace it with NaN, or pass it as a missing value")
+        with np.errstate(invalid="ignore", over="ignore"):
+            part = _WITH_GAPS[type(mixture.covariance)](rows, mixture, wanted)
+        overflowed = np.isnan(part.scores)
+        part.scores[overflowed] = -np.inf
+        result.absorb(part, where)
+        hopeless.append(where[overflowed])
+    if result.components is not None:
+        result.components[np.concatenate(hopeless)] = -1
+    if result.probabilities is not None:
+        result.probabilities[np.concatenate(hopeless)] = np.nan
+
+
+def warm_up(dtype: np.dtype, gaps: bool = False) -> None:
+    """Compile the kernels, or load them from the cache, before several workers race to."""
+    mixture = Mixture(FAMILIES["full"], np.ones(1), np.zeros((1, 2)), Dense(np.eye(2)[None]))
+    rows = np.array([[0, np.nan if gaps else 0]], dtype)
+    expect(Block(rows, range(1)), mixture, Wanted(statistics=True))

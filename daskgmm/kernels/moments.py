@@ -1,0 +1,168 @@
+"""One component's moments over a tile, added into float64 totals. Only lower triangles are right.
+
+When most rows count, they run along the vector lanes. When few do, those are listed and the features
+run along the lanes instead, so the others cost nothing.
+"""
+
+from numpy import ndarray
+
+from daskgmm.kernels.jit import stage
+from daskgmm.kernels.simd import (
+    SPAN,
+    add_lanes,
+    add_stacked,
+    add_total,
+    at,
+    lanes,
+    load,
+    load_narrow,
+    load_stacked,
+    splat,
+    splat_narrow,
+    splat_stacked,
+    store,
+)
+
+# Up to this many features, padding to blocks of four costs more than the blocks save.
+PAIRWISE_FEATURES = 5
+
+
+@stage
+def moments_by_pairs(
+    columns: ndarray,
+    shares: ndarray,
+    width: int,
+    anchors: ndarray,
+    k: int,
+    n_features: int,
+    first: ndarray,
+    second: ndarray,
+    dense: bool,
+) -> None:
+    step = SPAN * lanes(columns)
+    entry = min(k, second.shape[0] - 1)
+    for i in range(n_features):
+        sums = squares = splat(columns, 0)
+        for t in range(0, width, step):
+            d = load(columns, i, t) - at(anchors, k, i)
+            weighted = d * load(shares, k, t)
+            sums += weighted
+            squares += weighted * d
+        add_total(sums, first, k, i)
+        add_total(squares, second, entry, i if dense else 0, i)
+        for j in range(i if dense else 0):
+            products = splat(columns, 0)
+            for t in range(0, width, step):
+                weighted = (load(columns, i, t) - at(anchors, k, i)) * load(shares, k, t)
+                products += weighted * (load(columns, j, t) - at(anchors, k, j))
+            add_total(products, second, entry, i, j)
+
+
+@stage
+def moments_by_blocks(
+    columns: ndarray,
+    shares: ndarray,
+    width: int,
+    anchors: ndarray,
+    k: int,
+    n_features: int,
+    first: ndarray,
+    second: ndarray,
+    weighted: ndarray,
+) -> None:
+    """The scatter in register blocks of 4 x SPAN."""
+    step = lanes(columns)
+    entry = min(k, second.shape[0] - 1)
+    for i in range(0, n_features, 4):
+        for row in range(min(4, n_features - i)):
+            sums = splat(columns, 0)
+            for t in range(0, width, SPAN * step):
+                value = (load(columns, i + row, t) - at(anchors, k, i + row)) * load(shares, k, t)
+                store(value, weighted, row, t)
+                sums += value
+            add_total(sums, first, k, i + row)
+        for j in range(0, min(i + 4, n_features), SPAN):
+            centre = splat_stacked(anchors, k, j)
+            s0 = s1 = s2 = s3 = splat(columns, 0)
+            for t in range(0, width, step):
+                d = load_stacked(columns, j, t) - centre
+                s0 += d * load_narrow(weighted, 0, t)
+                s1 += d * load_narrow(weighted, 1, t)
+                s2 += d * load_narrow(weighted, 2, t)
+                s3 += d * load_narrow(weighted, 3, t)
+            add_stacked(s0, second, entry, i, j)
+            add_stacked(s1, second, entry, i + 1, j)
+            add_stacked(s2, second, entry, i + 2, j)
+            add_stacked(s3, second, entry, i + 3, j)
+
+
+@stage
+def listed_diagonal_moments(
+    rows: ndarray,
+    shares: ndarray,
+    listed: ndarray,
+    count: int,
+    anchors: ndarray,
+    k: int,
+    first: ndarray,
+    second: ndarray,
+) -> None:
+    for j in range(0, rows.shape[1], SPAN * lanes(rows)):
+        centre = load(anchors, k, j)
+        sums = squares = splat(rows, 0)
+        for n in range(count):
+            t = at(listed, n)
+            d = load(rows, t, j) - centre
+            weighted = d * at(shares, k, t)
+            sums += weighted
+            squares += weighted * d
+        add_lanes(sums, first, k, j)
+        add_lanes(squares, second, k, 0, j)
+
+
+@stage
+def listed_dense_moments(
+    rows: ndarray,
+    shares: ndarray,
+    listed: ndarray,
+    count: int,
+    anchors: ndarray,
+    k: int,
+    first: ndarray,
+    second: ndarray,
+    centred: ndarray,
+    weighted: ndarray,
+) -> None:
+    """The scatter in register blocks of 8 features x one vector of features."""
+    entry, step = min(k, second.shape[0] - 1), lanes(rows)
+    for j in range(0, second.shape[2], step):
+        centre, sums = load_narrow(anchors, k, j), splat_narrow(rows, 0)
+        for n in range(count):
+            t = at(listed, n)
+            d = load_narrow(rows, t, j) - centre
+            value = d * at(shares, k, t)
+            store(d, centred, n, j)
+            store(value, weighted, n, j)
+            sums += value
+        add_lanes(sums, first, k, j)
+    for i in range(0, second.shape[1], 8):
+        for j in range(0, min(i + 8, second.shape[2]), step):
+            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat_narrow(rows, 0)
+            for n in range(count):
+                d = load_narrow(centred, n, j)
+                s0 += d * at(weighted, n, i)
+                s1 += d * at(weighted, n, i + 1)
+                s2 += d * at(weighted, n, i + 2)
+                s3 += d * at(weighted, n, i + 3)
+                s4 += d * at(weighted, n, i + 4)
+                s5 += d * at(weighted, n, i + 5)
+                s6 += d * at(weighted, n, i + 6)
+                s7 += d * at(weighted, n, i + 7)
+            add_lanes(s0, second, entry, i, j)
+            add_lanes(s1, second, entry, i + 1, j)
+            add_lanes(s2, second, entry, i + 2, j)
+            add_lanes(s3, second, entry, i + 3, j)
+            add_lanes(s4, second, entry, i + 4, j)
+            add_lanes(s5, second, entry, i + 5, j)
+            add_lanes(s6, second, entry, i + 6, j)
+            add_lanes(s7, second, entry, i + 7, j)

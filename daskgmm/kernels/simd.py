@@ -1,0 +1,274 @@
+"""A vector type for Numba. LLVM lowers it to the host's registers: AVX-512, AVX2 or NEON.
+
+A narrow vector fills one register. A wide one fills SPAN of them, which gives a loop enough
+independent sums to hide their latency. Indices are never checked or wrapped.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_FEATURES = set((get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
+REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+SPAN = 2 if REGISTER_BYTES == 32 else 4  # AVX2 has 16 registers; the others have 32.
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_FUSE = ("contract",)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, registers: int) -> None:
+        self.dtype, self.lanes = dtype, registers * REGISTER_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype}, {self.lanes})")
+
+    @property
+    def llvm(self) -> ir.VectorType:
+        return ir.VectorType(ir.FloatType() if self.dtype.bitwidth == 32 else ir.DoubleType(), self.lanes)
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+def _operation(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic from a function of the argument types and one that emits its instructions."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def typer(_: Any, *arguments: Any) -> Any:
+            def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+                values = cgutils.unpack_tuple(builder, packed[0])
+                emitted = emit(_Emitter(context, builder, signature.return_type), *zip(arguments, values, strict=True))
+                return context.get_dummy_value() if emitted is None else emitted
+
+            return result(*arguments)(types.StarArgTuple.from_types(arguments)), generate
+
+        typer.__name__, typer.__doc__ = emit.__name__, emit.__doc__
+        return intrinsic(typer)
+
+    return decorate
+
+
+Typed = tuple[Any, Any]  # a Numba type and an LLVM value
+
+
+class _Emitter:
+    def __init__(self, context: Any, builder: Any, result: Any) -> None:
+        self.context, self.builder, self.result = context, builder, result
+
+    def address(self, array: Typed, index: tuple[Typed, ...], pointee: Any = None) -> Any:
+        struct = self.context.make_array(array[0])(self.context, self.builder, array[1])
+        places = [self.context.cast(self.builder, value, kind, types.intp) for kind, value in index]
+        pointer = cgutils.get_item_pointer(self.context, self.builder, array[0], struct, places)
+        return pointer if pointee is None else self.builder.bitcast(pointer, pointee.as_pointer())
+
+    def pick(self, first: Any, second: Any, lanes: Any) -> Any:
+        lanes = list(lanes)
+        return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
+
+    def widen(self, operand: Typed, target: Vector) -> Any:
+        """Repeat a scalar or a narrow vector across the target's lanes."""
+        kind, value = operand
+        if isinstance(kind, Vector):
+            return value if kind == target else self.pick(value, value, (n % kind.lanes for n in range(target.lanes)))
+        scalar = self.context.cast(self.builder, value, kind, target.dtype)
+        single = self.builder.insert_element(ir.Constant(target.llvm, ir.Undefined), scalar, _I32(0))
+        return self.pick(single, single, [0] * target.lanes)
+
+    def join(self, parts: list[Any]) -> Any:
+        while len(parts) > 1:
+            parts = [self.pick(a, b, range(2 * a.type.count)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
+
+    def fold(self, value: Any, groups: int) -> Any:
+        """The sum of each of `groups` equal runs of lanes, by a fixed tree."""
+        while (run := value.type.count // groups) > 1:
+            low = [n for n in range(value.type.count) if n % run < run // 2]
+            value = self.builder.fadd(
+                self.pick(value, value, low), self.pick(value, value, (n + run // 2 for n in low))
+            )
+        return value
+
+    def add_into(self, array: Typed, index: tuple[Typed, ...], value: Any) -> None:
+        doubles = ir.VectorType(ir.DoubleType(), value.type.count)
+        pointer = self.address(array, index, doubles)
+        value = value if value.type == doubles else self.builder.fpext(value, doubles)
+        self.builder.store(self.builder.fadd(self.builder.load(pointer, align=8), value), pointer, align=8)
+
+    def polynomial(self, x: Any, coefficients: list[float]) -> Any:
+        total = x.type(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            total = self.builder.fadd(self.builder.fmul(total, x, flags=_FUSE), x.type(coefficient), flags=_FUSE)
+        return total
+
+
+def _widest(*operands: Any) -> Vector | None:
+    vectors = [operand for operand in operands if isinstance(operand, Vector)]
+    return max(vectors, key=lambda vector: vector.lanes, default=None)
+
+
+def _define_arithmetic(operators: tuple[Any, ...], instruction: str) -> None:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emit = _Emitter(context, builder, signature.return_type)
+        left, right = (emit.widen(operand, emit.result) for operand in zip(signature.args, values, strict=True))
+        return getattr(builder, instruction)(left, right, flags=_FUSE)
+
+    for function in operators:
+        type_callable(function)(lambda _: lambda left, right: _widest(left, right))
+        for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+            lower_builtin(function, *kinds)(lower)
+
+
+_define_arithmetic((operator.add, operator.iadd), "fadd")
+_define_arithmetic((operator.sub, operator.isub), "fsub")
+_define_arithmetic((operator.mul, operator.imul), "fmul")
+_define_arithmetic((operator.truediv,), "fdiv")
+
+
+def _wide(array: Any, *_: Any) -> Vector:
+    return Vector(array.dtype, SPAN)
+
+
+def _narrow(array: Any, *_: Any) -> Vector:
+    return Vector(array.dtype, 1)
+
+
+def _nothing(*_: Any) -> Any:
+    return types.void
+
+
+def _load(emit: _Emitter, array: Typed, *index: Typed) -> Any:
+    """The vector that starts at array[index]."""
+    return emit.builder.load(emit.address(array, index, emit.result.llvm), align=4)
+
+
+def _splat(emit: _Emitter, _: Typed, value: Typed) -> Any:
+    """A vector of the array's type with the value in every lane."""
+    return emit.widen(value, emit.result)
+
+
+load, load_narrow = _operation(_wide)(_load), _operation(_narrow)(_load)
+splat, splat_narrow = _operation(_wide)(_splat), _operation(_narrow)(_splat)
+
+
+@_operation(lambda _: types.intp)
+def lanes(emit: _Emitter, array: Typed) -> Any:
+    """Lanes in a narrow vector of the array's type, as a compile-time constant."""
+    return _I64(_narrow(array[0]).lanes)
+
+
+@_operation(lambda array, *_: array.dtype)
+def at(emit: _Emitter, array: Typed, *index: Typed) -> Any:
+    """array[index], without the test for a negative index."""
+    return emit.builder.load(emit.address(array, index), align=1)
+
+
+@_operation(_nothing)
+def store(emit: _Emitter, value: Typed, array: Typed, *index: Typed) -> None:
+    """Write a vector, or a scalar of the array's type, at array[index]."""
+    emit.builder.store(value[1], emit.address(array, index, value[1].type), align=4)
+
+
+@_operation(_wide)
+def load_stacked(emit: _Emitter, matrix: Typed, row: Typed, column: Typed) -> Any:
+    """Narrow vectors from SPAN consecutive rows, end to end."""
+    rows = [(types.intp, emit.builder.add(row[1], _I64(step))) for step in range(SPAN)]
+    pointers = [emit.address(matrix, (each, column), _narrow(matrix[0]).llvm) for each in rows]
+    return emit.join([emit.builder.load(pointer, align=4) for pointer in pointers])
+
+
+@_operation(_wide)
+def splat_stacked(emit: _Emitter, matrix: Typed, row: Typed, column: Typed) -> Any:
+    """SPAN consecutive scalars, each across one register."""
+    group = ir.VectorType(emit.result.llvm.element, SPAN)
+    scalars = emit.builder.load(emit.address(matrix, (row, column), group), align=4)
+    return emit.pick(scalars, scalars, (n * SPAN // emit.result.lanes for n in range(emit.result.lanes)))
+
+
+@_operation(_nothing)
+def add_lanes(emit: _Emitter, value: Typed, totals: Typed, *index: Typed) -> None:
+    """Add each lane to its own float64, from totals[index] on."""
+    emit.add_into(totals, index, value[1])
+
+
+@_operation(_nothing)
+def add_stacked(emit: _Emitter, value: Typed, totals: Typed, *index: Typed) -> None:
+    """Add the sum of each register of a wide vector to its own float64, from totals[index] on."""
+    emit.add_into(totals, index, emit.fold(value[1], SPAN))
+
+
+@_operation(_nothing)
+def add_total(emit: _Emitter, value: Typed, totals: Typed, *index: Typed) -> None:
+    """Add the sum of all lanes to the float64 totals[index]."""
+    emit.add_into(totals, index, emit.fold(value[1], 1))
+
+
+@_operation(_widest)
+def where_above(emit: _Emitter, value: Typed, limit: Typed, then: Typed, otherwise: Typed) -> Any:
+    """`then` where value > limit; `otherwise` elsewhere and for NaN."""
+    left, right, *choices = (emit.widen(operand, emit.result) for operand in (value, limit, then, otherwise))
+    return emit.builder.select(emit.builder.fcmp_ordered(">", left, right), *choices)
+
+
+@_operation(lambda *_: types.uint64)
+def bits_above(emit: _Emitter, value: Typed, limit: Typed) -> Any:
+    """Bit n is set where lane n exceeds the limit."""
+    above = emit.builder.fcmp_ordered(">", value[1], emit.widen(limit, value[0]))
+    return emit.builder.zext(emit.builder.bitcast(above, ir.IntType(value[0].lanes)), _I64)
+
+
+@_operation(lambda _: types.intp)
+def count_bits(emit: _Emitter, bits: Typed) -> Any:
+    return emit.builder.ctpop(bits[1])
+
+
+@_operation(lambda _: types.intp)
+def lowest_bit(emit: _Emitter, bits: Typed) -> Any:
+    return emit.builder.cttz(bits[1], cgutils.true_bit)
+
+
+def _layout(vector: Vector) -> tuple[Any, int, int]:
+    """The integer vector of the same size, the mantissa's bits and the exponent's bias."""
+    info = np.finfo(str(vector.dtype))
+    return ir.VectorType(ir.IntType(info.bits), vector.lanes), info.nmant, info.maxexp - 1
+
+
+@_operation(_widest)
+def exp(emit: _Emitter, value: Typed) -> Any:
+    """exp(x) for x <= 0, to rounding. It gives 0 where the result would not be a normal number."""
+    build, x = emit.builder, value[1]
+    floats, (integers, mantissa, bias) = x.type, _layout(emit.result)
+    # x = n·ln 2 + r. Adding 1.5·2^mantissa rounds n into the low bits; ln 2 comes in two parts to keep r exact.
+    magic, ln2_high = floats(1.5 * 2.0**mantissa + bias), 0.693359375
+    rounded = build.fadd(build.fmul(x, floats(1 / math.log(2)), flags=_FUSE), magic, flags=_FUSE)
+    n, r = build.fsub(rounded, magic), x
+    for part in (ln2_high, -2.12194440054690582768e-4):
+        r = build.fsub(r, build.fmul(n, floats(part), flags=_FUSE), flags=_FUSE)
+    series = emit.polynomial(r, [1 / math.factorial(power) for power in range(13 if mantissa > 23 else 8)])
+    power_of_two = build.bitcast(build.shl(build.bitcast(rounded, integers), integers(mantissa)), floats)
+    vanishes = build.fcmp_ordered("<", x, floats(-0.6 * bias))
+    return build.select(vanishes, floats(0.0), build.fmul(series, power_of_two))
+
+
+@_operation(_widest)
+def log(emit: _Emitter, value: Typed) -> Any:
+    """log(x) for normal x > 0, to rounding; NaN stays NaN."""
+    build, x = emit.builder, value[1]
+    floats, (integers, mantissa, _) = x.type, _layout(emit.result)
+    # x = 2^n·m with m in [√½, √2), and log m = 2·atanh((m - 1) / (m + 1))
+    bits = build.bitcast(x, integers)
+    n = build.ashr(build.sub(bits, build.bitcast(floats(0.5**0.5), integers)), integers(mantissa))
+    m = build.bitcast(build.sub(bits, build.shl(n, integers(mantissa))), floats)
+    s = build.fdiv(build.fsub(m, floats(1.0)), build.fadd(m, floats(1.0)))
+    series = emit.polynomial(build.fmul(s, s), [2 / (2 * term + 1) for term in range(10 if mantissa > 23 else 5)])
+    result = build.fadd(build.fmul(build.sitofp(n, floats), floats(math.log(2))), build.fmul(s, series))
+    return build.select(build.fcmp_unordered("uno", x, x), x, result)

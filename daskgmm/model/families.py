@@ -1,0 +1,98 @@
+"""The covariance families: each one's M-step constraint, parameter count and scikit-learn shape."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskgmm.errors import InputError
+from daskgmm.model.covariances import Covariance, Dense, Diagonal, LowRank
+from daskgmm.model.statistics import Statistics
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    form: type[Covariance]
+    tied: bool = False
+    spherical: bool = False
+
+    def estimate(self, centred: Statistics) -> Covariance:
+        """The covariance of this family that maximises the expected log-likelihood."""
+        mass = np.maximum(centred.mass, np.finfo(float).tiny)
+        if self.form is LowRank:
+            return _estimate_factors(centred, mass)
+        second = centred.second
+        if self.tied:
+            second, mass = second.sum(0, keepdims=True), mass.sum(keepdims=True)
+        if self.form is Dense:
+            return Dense(second / mass[:, None, None])
+        if self.spherical:
+            second = np.repeat(second.mean(1, keepdims=True), second.shape[1], axis=1)
+        return Diagonal(second / mass[:, None])
+
+    def covariance_parameters(self, n_features: int, n_factors: int = 0) -> int:
+        """Free parameters of one covariance; rotating the factors changes nothing."""
+        dense = n_features * (n_features + 1) // 2
+        if self.form is Dense:
+            return dense
+        if self.form is LowRank:
+            return min(dense, n_features * (n_factors + 1) - n_factors * (n_factors - 1) // 2)
+        return 1 if self.spherical else n_features
+
+    def n_parameters(self, n_components: int, n_features: int, n_factors: int = 0) -> int:
+        covariances = (1 if self.tied else n_components) * self.covariance_parameters(n_features, n_factors)
+        return covariances + n_components * (n_features + 1) - 1
+
+    def rows_needed(self, n_features: int, n_factors: int = 0) -> int:
+        """The fewest rows that give one component a covariance that is not singular."""
+        if self.tied:
+            return 1
+        return n_features + 1 if self.form is Dense else n_factors + 2
+
+    def packed_shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
+        within = (n_features, n_features) if self.form is not Diagonal else () if self.spherical else (n_features,)
+        return within if self.tied else (n_components, *within)
+
+    def pack(self, entries: np.ndarray) -> np.ndarray:
+        """Matrices or diagonals, one an entry, in scikit-learn's shape."""
+        packed = entries[:, 0] if self.spherical else entries
+        return packed[0, ...] if self.tied else packed
+
+    def unpack(self, packed: np.ndarray, n_features: int) -> Dense | Diagonal:
+        entries = np.array(packed[None] if self.tied else packed, np.float64, order="C")
+        if self.spherical:
+            entries = np.repeat(entries[:, None], n_features, axis=1)
+        return Diagonal(entries) if self.form is Diagonal else Dense(entries)
+
+
+def _estimate_factors(centred: Statistics, mass: np.ndarray) -> LowRank:
+    """Regress the rows on the factors, then absorb the factors' own covariance (parameter-expanded EM)."""
+    assert centred.latent is not None
+    n_features = centred.anchor.shape[1]
+    moments = centred.latent / mass[:, None, None]
+    cross, mean = moments[:, :n_features], moments[:, n_features]
+    values, vectors = np.linalg.eigh(moments[:, n_features + 1 :] - mean[:, :, None] * mean[:, None, :])
+    # The symmetric root leaves the factors unrotated from one step to the next.
+    inverse_root = vectors / np.sqrt(np.maximum(values, 1e-12))[:, None, :] @ vectors.transpose(0, 2, 1)
+    loadings = cross @ inverse_root
+    return LowRank(loadings, centred.second / mass[:, None] - np.einsum("kdq,kdq->kd", loadings, loadings))
+
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("full", Dense),
+        Family("tied", Dense, tied=True),
+        Family("diag", Diagonal),
+        Family("spherical", Diagonal, spherical=True),
+        Family("tied_diag", Diagonal, tied=True),
+        Family("tied_spherical", Diagonal, tied=True, spherical=True),
+        Family("factor", LowRank),
+    )
+}
+
+
+def family_named(name: str) -> Family:
+    if not isinstance(name, str) or name not in FAMILIES:
+        raise InputError(f"unknown covariance type {name!r}: choose from {', '.join(FAMILIES)}")
+    return FAMILIES[name]

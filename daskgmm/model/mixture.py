@@ -1,0 +1,95 @@
+"""A mixture's parameters, as an immutable value."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from daskgmm.model.covariances import Covariance, LowRank, fields_of
+from daskgmm.model.families import Family
+from daskgmm.model.statistics import Statistics
+
+LOG_2PI = float(np.log(2 * np.pi))
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    family: Family
+    weights: np.ndarray  # (K,)
+    means: np.ndarray  # (K, D)
+    covariance: Covariance
+    owners: np.ndarray | None = None  # (K,) the class of each component, for a classifier
+    # What kernels derive from the parameters, made once a process.
+    prepared: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        bare = type(self.covariance)(*fields_of(self.covariance))
+        return type(self), (self.family, self.weights, self.means, bare, self.owners)
+
+    @property
+    def n_components(self) -> int:
+        return len(self.weights)
+
+    @property
+    def n_features(self) -> int:
+        return self.means.shape[1]
+
+    @property
+    def n_factors(self) -> int:
+        return self.covariance.loadings.shape[2] if isinstance(self.covariance, LowRank) else 0
+
+    @property
+    def n_parameters(self) -> int:
+        return self.family.n_parameters(self.n_components, self.n_features, self.n_factors)
+
+    @property
+    def variances(self) -> np.ndarray:
+        """(K, D), whatever the family."""
+        return np.broadcast_to(self.covariance.variances, self.means.shape)
+
+    @property
+    def log_peaks(self) -> np.ndarray:
+        """Each weighted component's log-density at its own mean."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.weights) - (self.covariance.log_determinants + self.n_features * LOG_2PI) / 2
+
+    def entry(self, component: int) -> int:
+        """Where a component's covariance is held."""
+        return 0 if self.family.tied else component
+
+    def matrices(self) -> np.ndarray:
+        """(K, D, D), whatever the family."""
+        return np.broadcast_to(self.covariance.to_matrices(), (*self.means.shape, self.n_features))
+
+    def marginal(self, columns: np.ndarray) -> Self:
+        return replace(self, means=self.means[:, columns], covariance=self.covariance.marginal(columns))
+
+    def take(self, components: np.ndarray) -> Self:
+        """These components, in this order, with their weights as they are."""
+        covariance = self.covariance
+        if not self.family.tied:
+            covariance = type(covariance)(*(array[components] for array in fields_of(covariance)))
+        owners = None if self.owners is None else self.owners[components]
+        return type(self)(self.family, self.weights[components], self.means[components], covariance, owners)
+
+    def with_weights(self, weights: np.ndarray) -> Self:
+        return replace(self, weights=weights / weights.sum())
+
+    def in_order(self) -> Self:
+        """Heaviest first, within each class if there are classes."""
+        keys = (-self.weights,) if self.owners is None else (-self.weights, self.owners)
+        return self.take(np.lexsort(keys))
+
+    def draw(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One row from each of the given components."""
+        rows = self.means[components]
+        order = np.argsort(components, kind="stable")
+        ends = np.cumsum(np.bincount(components))
+        for component, members in enumerate(np.split(order, ends[:-1])):
+            rows[members] += self.covariance.draw(self.entry(component), len(members), rng)
+        return rows
+
+    def expected_log_likelihood(self, statistics: Statistics) -> float:
+        """EM's Q function, up to a constant. It is linear in the statistics."""
+        deviance = self.covariance.expected_deviance(statistics.about(self.means))
+        return float(statistics.mass @ np.log(self.weights)) - deviance / 2

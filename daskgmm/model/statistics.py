@@ -1,0 +1,65 @@
+"""Sufficient statistics: all that the M-step needs from the rows, in a size that does not depend on them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Sums over rows of r, r·d and r·ddᵀ in float64, with r a weighted responsibility and d = x - anchor.
+
+    An anchor near each component keeps the variance from cancelling at a large offset.
+
+    Attributes
+    ----------
+    anchor, first : (K, D)
+    mass : (K,)
+    second : (K, D, D), or (1, D, D) summed over components, or the diagonals (K, D).
+    latent : for factor analysers, the sum of r·E[(d, 1, z) zᵀ], (K, D + 1 + q, q).
+    """
+
+    anchor: np.ndarray
+    mass: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    latent: np.ndarray | None = None
+
+    def __add__(self, other: Self) -> Self:
+        other = other.about(self.anchor)
+        latent = None if self.latent is None else self.latent + other.latent
+        return type(self)(
+            self.anchor, self.mass + other.mass, self.first + other.first, self.second + other.second, latent
+        )
+
+    def __mul__(self, factor: float) -> Self:
+        latent = None if self.latent is None else self.latent * factor
+        return type(self)(self.anchor, self.mass * factor, self.first * factor, self.second * factor, latent)
+
+    def about(self, anchor: np.ndarray) -> Self:
+        """The same sums with d measured from another anchor."""
+        if anchor is self.anchor or np.array_equal(anchor, self.anchor):
+            return self
+        return self._shifted(anchor, self.anchor - anchor)
+
+    def centred(self) -> Self:
+        """The same sums about each component's own mean."""
+        offset = self.first / np.where(self.mass > 0, self.mass, np.inf)[:, None]
+        return self._shifted(self.anchor + offset, -offset)
+
+    def _shifted(self, anchor: np.ndarray, shift: np.ndarray) -> Self:
+        # Σr(d + s)(d + s)ᵀ = Σr·ddᵀ + hsᵀ + shᵀ, with h = Σr·d + mass·s/2
+        moved = self.mass[:, None] * shift
+        half = self.first + moved / 2
+        if self.second.ndim == 2:
+            second = self.second + 2 * half * shift
+        else:
+            cross = half[:, :, None] * shift[:, None, :] if len(self.second) > 1 else (half.T @ shift)[None]
+            second = self.second + (cross + cross.transpose(0, 2, 1))
+        latent = self.latent
+        if latent is not None:
+            n_features = anchor.shape[1]
+            latent = latent.copy()
+            latent[:, :n_features] += shift[:, :, None] * latent[:, None, n_features]
+        return replace(self, anchor=anchor, first=self.first + moved, second=second, latent=latent)
