@@ -1,5 +1,6 @@
 """What every kind of data looks like to the rest of the library."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -8,6 +9,8 @@ import numpy as np
 
 from daskgmm.model.block import Block
 from daskgmm.model.features import Features
+from daskgmm.sources.dataset import Dataset, digest_of, listing
+from daskgmm.sources.options import Options
 
 
 class Partition(Protocol):
@@ -18,7 +21,10 @@ class Partition(Protocol):
         """Rows before any filter."""
 
     def read(self) -> Iterator[Block]:
-        """Blocks of bounded size in source order, rows with nothing observed included. At least one, maybe empty."""
+        """Blocks of bounded size in source order, rows with nothing observed included. At least one, maybe empty.
+
+        Partitions follow one another in source order too, except that a chunked grid is cut into tiles.
+        """
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,10 @@ class Source:
     weighting : None, "relative" (weights) or "counts" (frequencies).
     notices : what was decided for the user, such as columns left out.
     opening_passes : reads of the whole data that opening it took.
+    missing : the `missing` option it was opened with, for the estimator to use.
+    chunks : the partitions' extents along each dimension of the cells, as in Dask; partitions come in C order.
+    origin, dataset, options : what it was opened from and how, so that it can be opened again with more options.
+    columns, fields : the dataset's names for the features, and all its fields that are read.
     """
 
     name: str
@@ -65,7 +75,35 @@ class Source:
     grid: Grid | None = None
     notices: tuple[str, ...] = ()
     opening_passes: int = 0
+    missing: str | None = None
+    chunks: tuple[tuple[int, ...], ...] = ()
+    origin: Any = None
+    dataset: Dataset = Dataset()
+    columns: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
+    options: Options = Options()
+
+    def __repr__(self) -> str:
+        shape = f"{self.n_rows:,} rows x {len(self.features):,} {self.dtype} features"
+        where = f" where {self.options.where}" if self.filtered else ""
+        return f"<Source {self.name}: {shape} ({listing(self.features.names, 6)}){where}>"
 
     def fingerprint(self) -> dict[str, str]:
         """Named facts that differ whenever the rows do; a checkpoint is refused by the name that differs."""
-        raise NotImplementedError
+        options = self.options
+        return {
+            "rows": str(self.n_rows),
+            "features": json.dumps(self.features.names),
+            "transform": json.dumps({name: str(t) for name, t in self.features.transforms.items()}, sort_keys=True),
+            "missing value": json.dumps(options.missing_values),
+            "where": options.where or "",
+            "weights": _describe(options.weights),
+            "counts": _describe(options.counts),
+            "labels": _describe(options.labels),
+            "unlabeled": "" if options.unlabeled is None else str(options.unlabeled),
+            "data": self.dataset.digest(self.fields),
+        }
+
+
+def _describe(column: Any) -> str:
+    return (column or "") if column is None or isinstance(column, str) else digest_of(column)

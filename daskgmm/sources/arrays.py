@@ -1,0 +1,82 @@
+"""Two-dimensional arrays in memory, read as views."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from daskgmm.errors import InputError
+from daskgmm.sources.dataset import (
+    MATRIX,
+    Batch,
+    Dataset,
+    Field,
+    Layout,
+    Request,
+    digest_of,
+    even_chunks,
+    is_a,
+    leaf_rows,
+    numbered,
+    spans,
+)
+
+
+def as_numeric_array(X: Any) -> np.ndarray:
+    """Messages here use scikit-learn's words, which its users and its checks look for."""
+    if type(X) is not np.ndarray:
+        if is_a(X, "scipy.sparse", "spmatrix", "sparray"):
+            raise InputError("sparse data is not supported: convert it with X.toarray()")
+        if is_a(X, "numpy.ma", "MaskedArray"):
+            X = X.astype(np.promote_types(X.dtype, np.float32) if X.dtype.kind == "f" else np.float64).filled(np.nan)
+        try:
+            X = np.asarray(X)
+        except ValueError as error:
+            raise InputError(f"X is not a rectangular array: give every row the same length ({error})") from None
+    if X.dtype.kind == "c":
+        raise InputError("Complex data not supported: give the real and imaginary parts as separate features")
+    if X.ndim < 2:
+        raise InputError(
+            f"Expected a path, a table or a 2D array, got {'a 1D array' if X.ndim else 'a scalar'} instead. Reshape "
+            "your data with X.reshape(-1, 1) if it has one feature, or X.reshape(1, -1) if it is one row"
+        )
+    if X.dtype.kind in "biuf":
+        return X
+    if X.dtype.kind != "O":
+        raise InputError(
+            f"X holds {X.dtype} values such as strings or dates, not numbers: convert it with X.astype(float)"
+        )
+    try:
+        return X.astype(np.float64)
+    except ValueError as error:
+        raise InputError(f"X must hold only numbers: {error}") from None
+
+
+class Matrix(Dataset):
+    name = "the array"
+    named = False
+    in_memory = True
+
+    def __init__(self, array: np.ndarray) -> None:
+        if not array.shape[1]:
+            raise InputError(f"Found array with 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
+        self.array = array
+        self.fields = (Field(MATRIX, "number", array.dtype, numbered(array.shape[1])),)
+
+    def layout(self, request: Request) -> Layout:
+        total = len(self.array)
+        size = leaf_rows(total, request.row_bytes)
+        pieces = [MatrixPiece(self.array[start : start + size], start) for start in range(0, total, size)]
+        return Layout(pieces, (even_chunks(total, size),))
+
+    def digest(self, fields: Sequence[str]) -> str:
+        return digest_of(self.array)
+
+
+class MatrixPiece:
+    def __init__(self, array: np.ndarray, start: int) -> None:
+        self.array, self.start = array, start
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        for span in spans(self.start, self.start + len(self.array), size):
+            yield span, {MATRIX: self.array[span.start - self.start : span.stop - self.start]}

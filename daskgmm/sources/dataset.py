@@ -1,0 +1,196 @@
+"""What each format provides: named fields, and pieces that read them."""
+
+import hashlib
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, product
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+BLOCK_BYTES = 4 << 20
+LEAF_BYTES = 16 << 20
+MATRIX = ""  # The name of a field that is the whole data, whose parts are its columns.
+
+Region = tuple[slice, ...]
+Chunks = tuple[tuple[int, ...], ...]
+Batch = tuple[range | np.ndarray, dict[str, Any]]  # Positions, and a NumPy or Arrow array for each field.
+
+
+class Field(NamedTuple):
+    """A table's column or a grid's variable.
+
+    Attributes
+    ----------
+    kind : "number", "text", "date" or "other".
+    dtype : of the numbers.
+    parts : the feature names of a field with several numbers a row.
+    aside : why it is not a feature unless asked for, such as "index".
+    """
+
+    name: str
+    kind: str
+    dtype: np.dtype = np.dtype(np.float64)
+    parts: tuple[str, ...] | None = None
+    aside: str | None = None
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return (self.name,) if self.parts is None else self.parts
+
+
+class Piece(Protocol):
+    """A picklable stretch of the data."""
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        """Batches of about `size` rows at most; at least one."""
+
+
+class Request(NamedTuple):
+    """What to cut a dataset into pieces for. `ordered` and `most_rows` are for writers, and bind only grids."""
+
+    fields: tuple[str, ...]
+    row_bytes: int
+    ordered: bool = False
+    most_rows: int | None = None
+
+
+class Layout(NamedTuple):
+    """Pieces (or Delayed pieces) in C order, their extents, and the memory that one takes beyond its blocks."""
+
+    pieces: Sequence[Any]
+    chunks: Chunks
+    buffer_bytes: int = 0
+    passes: int = 0
+
+
+class Dataset:
+    """Data in some format, before any choice of features.
+
+    Attributes
+    ----------
+    named : whether the field names mean anything.
+    stored : whether it is read from files, whose columns are vetted before use.
+    paths : the files and folders that it is read from, as (file system, path).
+    geometry : JSON-ready facts for finding the feature dimension of other data.
+    """
+
+    name = "X"
+    fields: Sequence[Field] = ()
+    named = True
+    stored = False
+    in_memory = False
+    parses_text = False
+    passes = 0
+    notices: tuple[str, ...] = ()
+    paths: Sequence[tuple[Any, str]] = ()
+    geometry: dict[str, Any] | None = None
+    grid: Any = None
+    latitude: str | None = None
+
+    def layout(self, request: Request) -> Layout:
+        raise NotImplementedError
+
+    def digest(self, fields: Sequence[str]) -> str:
+        """Differs whenever the content of the fields does."""
+        raise NotImplementedError
+
+    def notices_for(self, fields: Sequence[str]) -> tuple[str, ...]:
+        return ()
+
+    def align(self, array: Any, what: str) -> Any:
+        """The values of an xarray DataArray in the order of the rows."""
+        return array.data
+
+    def known_constant(self, name: str) -> bool:
+        """Whether metadata alone shows that a field holds one value."""
+        return False
+
+
+def leaf_rows(total: int, row_bytes: int) -> int:
+    """Enough leaves to share among threads, each worth a task and small enough to hold."""
+    if total <= 16384 and total * row_bytes <= 2 << 20:
+        return max(total, 1)
+    return max(1, min(max(-(-total // 16), 4096), LEAF_BYTES // row_bytes))
+
+
+def block_rows(row_bytes: int) -> int:
+    return max(1, BLOCK_BYTES // row_bytes)
+
+
+def even_chunks(total: int, size: int) -> tuple[int, ...]:
+    return (size,) * (total // size) + ((total % size,) if total % size else ())
+
+
+def spans(start: int, stop: int, size: int) -> Iterator[range]:
+    """Cut range(start, stop) into equal parts of less than 1.5 `size`; an empty range gives one."""
+    count = max(1, round((stop - start) / size))
+    for index in range(count):
+        yield range(start + (stop - start) * index // count, start + (stop - start) * (index + 1) // count)
+
+
+def bundles(counts: Sequence[int], target: int) -> list[slice]:
+    """Runs of consecutive units that hold up to `target` rows together."""
+    runs, first, rows = [], 0, 0
+    for index, count in enumerate(counts):
+        if rows and count and rows + count > target:
+            runs.append(slice(first, index))
+            first, rows = index, 0
+        rows += count
+    return [*runs, slice(first, len(counts))]
+
+
+def regions(chunks: Chunks) -> Iterator[Region]:
+    return product(*([slice(b - n, b) for n, b in zip(sizes, accumulate(sizes), strict=True)] for sizes in chunks))
+
+
+@lru_cache(maxsize=64)
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"x{index}" for index in range(count))
+
+
+def kind_of(dtype: np.dtype) -> str:
+    return (
+        "number"
+        if dtype.kind in "biuf"
+        else "date"
+        if dtype.kind in "mM"
+        else "text"
+        if dtype.kind in "OSTU"
+        else "other"
+    )
+
+
+def is_a(value: Any, module: str, *classes: str) -> bool:
+    """`isinstance` that imports nothing: an object of a class exists only once its module is loaded."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, name, ()) for name in classes))
+
+
+def is_lazy(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None
+
+
+def listing(names: Iterable[Any], most: int = 12) -> str:
+    names = [str(name) for name in names]
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def digest_of(*values: Any) -> str:
+    """A hash of arrays' content, of Dask collections' graphs and of anything else's repr."""
+    digest = hashlib.sha256()
+    for value in values:
+        if is_lazy(value):
+            from dask.base import tokenize
+
+            digest.update(tokenize(value).encode())
+        elif hasattr(value, "__array__") or isinstance(value, list):
+            array = np.atleast_1d(np.asarray(value))
+            digest.update(f"{array.shape}{array.dtype}".encode())
+            for span in spans(0, len(array), block_rows(array[:1].nbytes or 1)):
+                part = array[span.start : span.stop]
+                digest.update(repr(part.tolist()).encode() if array.dtype.kind in "OT" else part.tobytes())
+        else:
+            digest.update(repr(value).encode())
+    return digest.hexdigest()[:32]

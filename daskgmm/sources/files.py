@@ -1,0 +1,122 @@
+"""Local and remote files: finding them, noticing that they changed, and naming them when reading fails."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from daskgmm.errors import InputError
+
+ABSENT = 0
+_TRANSPORTS = ("aiohttp", "aiobotocore", "botocore", "fsspec", "gcsfs", "azure", "s3fs", "urllib3")
+
+
+def redact(text: Any) -> str:
+    """Without the user name, password or query of any URL in it, where credentials go."""
+    text = re.sub(r"(?<=://)(?:[^/\s@]*@|[^/\s:]*:(?!\d+/)[^\s@]*@)", "", str(text))
+    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*", r"\1", text)
+
+
+def locate(url: Any, storage_options: dict[str, Any] | None = None) -> tuple[Any, str]:
+    """The file system and the absolute path in it."""
+    try:
+        return fsspec.core.url_to_fs(os.fspath(url), **(storage_options or {}))
+    except (ImportError, ValueError) as error:
+        raise InputError(f"cannot open {redact(url)}: {redact(error)}") from None
+
+
+def is_local(fs: Any) -> bool:
+    return isinstance(fs, LocalFileSystem)
+
+
+def shown(fs: Any, path: str) -> str:
+    return path if is_local(fs) else redact(fs.unstrip_protocol(path))
+
+
+def stamp_of(info: dict[str, Any]) -> int:
+    """A number, never ABSENT, that changes when the file is written."""
+    version = next((info[key] for key in ("ETag", "etag", "mtime", "last_modified", "created") if info.get(key)), "")
+    return zlib.crc32(f"{info['size']} {getattr(version, 'timestamp', lambda: version)()}".encode()) or 1
+
+
+def current_stamp(fs: Any, path: str) -> int:
+    try:
+        if is_local(fs):
+            return _local_stamp(os.stat(path))
+        fs.invalidate_cache(path)
+        return stamp_of(fs.info(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return ABSENT
+
+
+def _local_stamp(stat: os.stat_result) -> int:
+    return stamp_of({"size": stat.st_size, "mtime": stat.st_mtime_ns})
+
+
+def stamps_under(fs: Any, root: str) -> dict[str, int]:
+    """The stamp of every file under a folder, by its path from there."""
+    if not is_local(fs):
+        fs.invalidate_cache()
+        return {path[len(root) :].lstrip("/"): stamp_of(info) for path, info in fs.find(root, detail=True).items()}
+    stamps = {}
+    for entry in os.scandir(root):
+        if entry.is_dir():
+            stamps |= {f"{entry.name}/{name}": stamp for name, stamp in stamps_under(fs, entry.path).items()}
+        elif entry.is_file():
+            stamps[entry.name] = _local_stamp(entry.stat())
+    return stamps
+
+
+class File(NamedTuple):
+    """A file as it was when the data was opened."""
+
+    fs: Any
+    path: str
+    stamp: int
+
+    @property
+    def name(self) -> str:
+        return shown(self.fs, self.path)
+
+    def check(self) -> None:
+        now = current_stamp(self.fs, self.path)
+        if now == ABSENT != self.stamp:
+            raise InputError(
+                f"{self.name} is gone, or this machine cannot see it: keep the data in place, where all workers reach it"
+            )
+        if now != self.stamp:
+            raise InputError(f"{self.name} changed after it was opened: run again once nothing is writing to it")
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Blame a failure inside on this file. Failures that may pass come out as OSError."""
+        try:
+            yield
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:
+            raise explain(error, self) from None
+
+
+def may_pass(error: Exception) -> bool:
+    """Arrow and gzip report bad bytes as OSError too, but with no error number."""
+    if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError):
+        return False
+    if isinstance(error, ConnectionError | TimeoutError) or type(error).__module__.startswith(_TRANSPORTS):
+        return True
+    return isinstance(error, OSError) and error.errno is not None
+
+
+def explain(error: Exception, file: File) -> Exception:
+    reason = " ".join(redact(error).split())[:200] or type(error).__name__
+    if may_pass(error):
+        return OSError(f"reading {file.name} failed: {reason}")
+    if isinstance(error, PermissionError):
+        return InputError(f"no permission to read {file.name}: check its access rights or your credentials")
+    file.check()
+    return InputError(f"{file.name} is corrupt or unreadable ({reason}): restore it or write it again")

@@ -1,0 +1,145 @@
+"""pandas and Dask data frames."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskgmm.errors import InputError
+from daskgmm.sources.dataset import (
+    MATRIX,
+    Batch,
+    Dataset,
+    Field,
+    Layout,
+    Request,
+    bundles,
+    digest_of,
+    even_chunks,
+    kind_of,
+    leaf_rows,
+    numbered,
+    spans,
+)
+from daskgmm.sources.values import arrow_field
+
+
+class Frame(Dataset):
+    name = "the data frame"
+    in_memory = True
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        labels = frame.columns.tolist()
+        self.named = labels != list(range(len(labels)))
+        names = tuple(map(str, labels)) if self.named else numbered(len(labels))
+        if not names:
+            raise InputError("Found a data frame with 0 feature(s) while a minimum of 1 is required.")
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise InputError(f"the data frame has two columns named {twice!r}: rename or drop one")
+        self.labels = dict(zip(names, labels, strict=True))
+        dtypes = frame.dtypes.tolist()
+        if _is_numpy_number(dtypes[0]) and len(set(dtypes)) == 1:
+            self.fields = [Field(MATRIX, "number", dtypes[0], names)]  # Read whole, which pandas can do as a view.
+        else:
+            self.fields = [self._field(name, dtype) for name, dtype in zip(names, dtypes, strict=True)]
+
+    def _field(self, name: str, dtype: Any) -> Field:
+        if isinstance(dtype, np.dtype) and dtype.kind != "O":
+            return Field(name, kind_of(dtype), dtype)
+        try:
+            values = _to_arrow(self._sample(self.labels[name]), name)
+        except InputError:
+            return Field(name, "other")
+        return arrow_field(name, values.type, lambda: values)
+
+    def _sample(self, label: Any) -> pd.Series:
+        column = self.frame[label]
+        return column.dropna().iloc[:1000] if column.dtype == object else column.iloc[:1000]
+
+    def _columns(self, request: Request) -> dict[str, Any] | None:
+        return None if request.fields == (MATRIX,) else {name: self.labels[name] for name in request.fields}
+
+    def layout(self, request: Request) -> Layout:
+        total, columns = len(self.frame), self._columns(request)
+        size = leaf_rows(total, request.row_bytes)
+        frame = self.frame if columns is None or len(columns) == len(self.labels) else self.frame[[*columns.values()]]
+        parts = [
+            (frame if size >= total else frame.iloc[start : start + size], start) for start in range(0, total, size)
+        ]
+        return Layout([FramePiece([part], columns, start) for part, start in parts], (even_chunks(total, size),))
+
+    def digest(self, fields: Sequence[str]) -> str:
+        return digest_of(*(column.to_numpy() for _, column in self.frame.items()))
+
+
+class DaskFrame(Frame):
+    name = "the Dask data frame"
+    in_memory = False
+
+    def __init__(self, frame: Any) -> None:
+        super().__init__(frame)
+        self._counted: dict[int, list[int]] = {}
+
+    def _sample(self, label: Any) -> pd.Series:
+        column = self.frame[label]
+        return column.head(1000) if column.dtype == object else pd.Series([], dtype=column.dtype)
+
+    def layout(self, request: Request) -> Layout:
+        import dask
+
+        columns = self._columns(request)
+        parts = (self.frame if columns is None else self.frame[[*columns.values()]]).to_delayed()
+        # Dask may merge a file's partitions when few columns are read, so lengths are of these very parts.
+        passes = int(len(parts) not in self._counted)
+        if passes:
+            self._counted[len(parts)] = list(dask.compute(*(dask.delayed(len)(part) for part in parts)))
+        counts = self._counted[len(parts)]
+        runs = bundles(counts, leaf_rows(sum(counts), request.row_bytes))
+        sizes = tuple(sum(counts[run]) for run in runs)
+        make = dask.delayed(FramePiece)
+        pieces = [
+            make(parts[run], columns, start) for run, start in zip(runs, accumulate(sizes, initial=0), strict=False)
+        ]
+        return Layout(pieces, (sizes,), max(sizes) * request.row_bytes, passes)
+
+    def digest(self, fields: Sequence[str]) -> str:
+        return digest_of(self.frame)
+
+
+@dataclass(frozen=True, eq=False)
+class FramePiece:
+    frames: Sequence[pd.DataFrame]
+    columns: dict[str, Any] | None  # Field name to column label; None reads the frame as one matrix.
+    start: int
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        frame = self.frames[0] if len(self.frames) == 1 else pd.concat(self.frames)
+        if self.columns is None:
+            values = {MATRIX: frame.to_numpy()}
+        else:
+            values = {name: _values(frame[label], name) for name, label in self.columns.items()}
+        for span in spans(0, len(frame), size):
+            positions = range(self.start + span.start, self.start + span.stop)
+            yield positions, {name: column[span.start : span.stop] for name, column in values.items()}
+
+
+def _is_numpy_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _values(column: pd.Series, name: str) -> Any:
+    return column.to_numpy() if _is_numpy_number(column.dtype) else _to_arrow(column, name)
+
+
+def _to_arrow(column: pd.Series, name: str) -> Any:
+    import pyarrow as pa
+
+    try:
+        return pa.array(column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column)
+    except pa.ArrowException as error:
+        raise InputError(f"column {name!r} mixes kinds of values ({error}): convert it, or exclude it") from None

@@ -1,0 +1,93 @@
+"""The data options, from whichever way they were spelled to one form."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskgmm.errors import InputError
+from daskgmm.model.features import Transform
+
+Names = str | tuple[Any, ...]  # Text may be one name or several with commas between; only the data can tell.
+
+
+class Options(NamedTuple):
+    """`open_data`'s keywords, a model's stored `geometry`, and the writers' `ordered` and `most_rows`."""
+
+    columns: Names | None = None
+    exclude: Names | None = None
+    feature_dim: str | int | None = None
+    where: str | None = None
+    transforms: tuple[tuple[Names, Transform], ...] = ()
+    missing: str | None = None
+    missing_values: tuple[str, ...] = ()
+    weights: Any = None
+    counts: Any = None
+    labels: Any = None
+    unlabeled: Any = None
+    keep: Names | None = None
+    storage_options: dict[str, Any] | None = None
+    geometry: dict[str, Any] | None = None
+    ordered: bool = False
+    most_rows: int | None = None
+
+    def updated(self, keywords: Mapping[str, Any]) -> "Options":
+        """With the keywords that are not None. Filters, transforms and missing values add up; the rest replace."""
+        given = {key: value for key, value in keywords.items() if value is not None}
+        if not given:
+            return self
+        for key in given.keys() & {"columns", "exclude", "keep"}:
+            given[key] = _names(given[key])
+        if "transform" in given:
+            given["transforms"] = self.transforms + _transforms(given.pop("transform"))
+        if "missing_value" in given:
+            given["missing_values"] = tuple(dict.fromkeys(self.missing_values + _markers(given.pop("missing_value"))))
+        if not isinstance(given.get("where", ""), str):
+            raise InputError('where takes an expression as text, such as "month >= 6"')
+        if self.where and given.get("where", self.where) != self.where:
+            given["where"] = f"({self.where}) and ({given['where']})"
+        if given.get("missing", "drop") not in ("marginalize", "drop", "error"):
+            raise InputError(f"missing={given['missing']!r} is not known: use 'marginalize', 'drop' or 'error'")
+        options = self._replace(**given)
+        if options.weights is not None and options.counts is not None:
+            raise InputError("both weights and counts were given: use one, or multiply them into one column")
+        return options
+
+
+def as_number(text: Any) -> float | None:
+    try:
+        return float(text)
+    except (TypeError, ValueError):
+        return None
+
+
+def _names(value: Any) -> Names:
+    return value if isinstance(value, str) else tuple(value) if np.iterable(value) else (value,)
+
+
+def _markers(value: Any) -> tuple[str, ...]:
+    values = value if np.iterable(value) and not isinstance(value, str) else [value]
+    return tuple(marker.strip() for item in values for marker in str(item).split(","))
+
+
+def _transforms(value: Any) -> tuple[tuple[Names, Transform], ...]:
+    if isinstance(value, Mapping):
+        return tuple((_names(names), _transform(spec)) for names, spec in value.items())
+    pairs = [str(text).rpartition("=") for text in ([value] if isinstance(value, str) else value)]
+    for names, _, spec in pairs:
+        if not names:
+            raise InputError(f"the transform {spec!r} names no columns: write x,y={spec}, or *={spec} for all")
+    return tuple((names.strip(), _transform(spec)) for names, _, spec in pairs)
+
+
+def _transform(spec: Any) -> Transform:
+    if isinstance(spec, Transform):
+        return spec
+    kind, colon, argument = str(spec).strip().partition(":")
+    if kind in ("log", "standardize") and not colon:
+        return Transform("log" if kind == "log" else "standardize")
+    scale = as_number(argument) if colon else 1.0
+    if kind != "asinh" or scale is None or not 0 < scale < math.inf:
+        raise InputError(f"the transform {spec!r} is not known: use log, asinh:C with C above 0, or standardize")
+    return Transform("asinh", scale)
