@@ -85,14 +85,15 @@ def _scratch(layout: _Layout, n_features: int, n_components: int, dtype: np.dtyp
     return _threads.scratch
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     terms: Terms
     layout: _Layout
     anchor: np.ndarray
     peak_errors: np.ndarray | None
 
 
-def _prepare(mixture: Mixture, dtype: np.dtype) -> _Prepared:
+def prepare(mixture: Mixture, dtype: np.dtype) -> Prepared:
+    """The parameters rounded to `dtype`, with what makes up for the rounding. The GPU starts from these too."""
     (n_components, n_features), covariance = mixture.means.shape, mixture.covariance
     dense, peaks = isinstance(covariance, Dense), mixture.log_peaks
     layout = _layout(n_features, n_components, dense, dtype.itemsize)
@@ -122,7 +123,12 @@ def _prepare(mixture: Mixture, dtype: np.dtype) -> _Prepared:
     terms = Terms(
         anchors, whiteners, biases, rounded_peaks, negligible, owners, level, lowest, dense, layout.listed_share
     )
-    return _Prepared(terms, layout, anchor, peak_errors)
+    return Prepared(terms, layout, anchor, peak_errors)
+
+
+def weight_unit(weights: np.ndarray | None) -> float:
+    """At a mean of 1, weights fit float32 and are on the scale that `negligible` assumes."""
+    return 1.0 if weights is None or not len(weights) else float(weights.mean()) or 1.0
 
 
 _compiled: dict[np.dtype, Any] = {}
@@ -147,11 +153,10 @@ def sweep(
     rows, weights, dtype = block.rows, block.weights, block.rows.dtype
     (n_rows, n_features), n_components = rows.shape, mixture.n_components
     if ("cpu", dtype) not in mixture.prepared:
-        mixture.prepared["cpu", dtype] = _prepare(mixture, dtype)
+        mixture.prepared["cpu", dtype] = prepare(mixture, dtype)
     terms, layout, anchor, peak_errors = mixture.prepared["cpu", dtype]
 
-    # At a mean of 1, weights fit float32 and are on the scale that `negligible` assumes.
-    unit = 1.0 if weights is None or not n_rows else float(weights.mean()) or 1.0
+    unit = weight_unit(weights)
     none = np.empty((0, 0), dtype)
     batch = Batch(
         rows,
