@@ -161,18 +161,20 @@ def _refuse_numbers_as_text(dataset: Dataset, name: str) -> None:
     if not (dataset.stored or dataset.in_memory):
         return
     with closing(_texts(dataset, name)) as batches:
-        texts = next(batches, [])
+        texts: list[str] = next(batches, [])
         if 2 * sum(bool(_NUMBER_LIKE.fullmatch(text) or _UNITS.fullmatch(text)) for text in texts) <= len(texts):
             return
         odd = next(
             (text for batch in chain([texts], islice(batches, 200)) for text in batch if as_number(text) is None), None
         )
     if odd is None:
-        cause, remedy = f"such as {texts[0]!r}", "store them as numbers"
+        cause, remedy = f"such as {texts[0]!r}", "store them as finite numbers, with no leading zeros"
     elif re.fullmatch(r"[-+\s]*[\d.]*,[\d.,\s]+([eE][-+]?\d+)?", odd):
         cause, remedy = f"with a decimal comma or thousands separator, as in {odd!r}", "save them like 1234.5"
     elif re.search(r"\d", odd):
         cause, remedy = f"because of values like {odd[:40]!r}", "save plain numbers like 1234.5"
+    elif odd == texts[0] and dataset.parses_text:
+        cause, remedy = f"below the text {odd[:40]!r}", "remove title or unit rows, or pass that as --missing-value"
     else:
         cause, remedy = f"because of the value {odd[:40]!r}", "correct it or, in a CSV, pass it as --missing-value"
     raise InputError(

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 import duckdb
+import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
 from daskgmm.errors import InputError, RunError
@@ -18,7 +19,12 @@ from daskgmm.sources.files import File, current_stamp, is_local
 from daskgmm.sources.options import as_number
 from daskgmm.sources.parquet import ParquetData
 
-_GAPS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL")
+_GAPS = ("", " ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL")
+_REMEDY = (
+    "save it as UTF-8 with one header row, one kind of line ending, commas, semicolons or tabs between fields, "
+    "and the same number of fields on every line (a line of only spaces has one)"
+)
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
 _SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 2}
 
 
@@ -37,23 +43,45 @@ class Parsed:
             with duckdb.connect(config={**_SETTINGS, "temp_directory": self.folder.name}) as connection:
                 connection.execute("SET enable_progress_bar = false")
                 # Types come from all the rows: a sample misses the first decimal in a column of whole numbers.
-                table = connection.read_csv(
-                    glob.escape(text), sample_size=-1, na_values=[*_GAPS, *markers], hive_partitioning=False
-                )
+                options: dict[str, Any] = {
+                    "sample_size": -1,
+                    "na_values": [*_GAPS, *markers],
+                    "hive_partitioning": False,
+                }
+                table = connection.read_csv(glob.escape(text), **options)
+                if _headerless(table.columns):  # Then any lines that were skipped as a title were data.
+                    table = connection.read_csv(glob.escape(text), skiprows=0, **options)
                 table.write_parquet(path, row_group_size=max(2048, min(122_880, 2**21 // len(table.columns))))
         except duckdb.IOException as error:
             raise RunError(f"cannot convert {file.name} in {tempfile.gettempdir()} (set TMPDIR): {error}") from None
         except duckdb.Error as error:
             reason = " ".join(re.split(r"\n\s*(?:Possible|The search space)", str(error))[0].split())[:300]
-            raise InputError(
-                f"cannot read {file.name} as a table ({reason}): save it as UTF-8 text with one header row "
-                "and the same number of fields on every line"
-            ) from None
+            raise InputError(f"cannot read {file.name} as a table ({reason}): {_REMEDY}") from None
+        _check_shape(file, path)
         file.check()
         self.copy = File(LocalFileSystem(), path, current_stamp(LocalFileSystem(), path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (tuple, ())  # A worker does not own the copy.
+
+
+def _headerless(names: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"column\d+", name) for name in names)
+
+
+def _check_shape(file: File, path: str) -> None:
+    """What parses without complaint and yet is not the table that was meant."""
+    with pq.ParquetFile(path) as parquet:
+        if not parquet.metadata.num_rows:
+            return
+        table = parquet.read_row_group(parquet.num_row_groups - 1)
+    (last,) = table.slice(len(table) - 1).to_pylist()
+    lines = [*last, *(line for line in map(str, table[0][:50].to_pylist()) if not re.fullmatch(r"-?\d+,\d+", line))]
+    if len(last) == 1 and any(re.search(r"[,;\t|]|\d +[-\d]", line) for line in lines):
+        raise InputError(f"the lines of {file.name} do not split into the same fields: {_REMEDY}")
+    for name, value in last.items():
+        if isinstance(value, str) and _TOTAL.fullmatch(value) and table[name].to_pylist().count(value) == 1:
+            raise InputError(f"the last row of {file.name} is labelled {value!r}, and is not data: remove it")
 
 
 _parse = lru_cache(maxsize=1)(Parsed)  # A fit and then a prediction on one path share one parse.
@@ -68,7 +96,9 @@ class CsvData(ParquetData):
         self.parsed = [_parse(file, tuple(text for text in markers if as_number(text) is None)) for file in files]
         super().__init__(name, [parsed.copy for parsed in self.parsed], folders)
         first, *others = self.fields
-        if re.fullmatch(r"column0+", first.name) and any(not re.fullmatch(r"column\d+", f.name) for f in others):
+        if _headerless(self.schema.names):
+            self.notices = (f"{name} has no header row of names, so its first line is read as data.",)
+        elif _headerless([first.name]):
             self.fields = [first._replace(aside="index"), *others]  # pandas and R write row names under no heading.
 
     def layout(self, request: Request) -> Layout:

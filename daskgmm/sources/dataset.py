@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, product
 from typing import Any, NamedTuple, Protocol
@@ -73,7 +73,9 @@ class Dataset:
     named : whether the field names mean anything.
     stored : whether it is read from files, whose columns are vetted before use.
     paths : the files and folders that it is read from, as (file system, path).
-    geometry : JSON-ready facts for finding the feature dimension of other data.
+    geometry : JSON-ready facts for finding the feature dimension of other data; None for a table.
+    dims, feature_dim, feature_coord : a grid's cell dimensions, and the one that holds the features.
+    labels : a data frame's column labels, by name.
     """
 
     name = "X"
@@ -86,6 +88,10 @@ class Dataset:
     notices: tuple[str, ...] = ()
     paths: Sequence[tuple[Any, str]] = ()
     geometry: dict[str, Any] | None = None
+    dims: tuple[str, ...] = ()
+    feature_dim: str | None = None
+    feature_coord: np.ndarray | None = None
+    labels: Mapping[str, Any] = {}
     grid: Any = None
     latitude: str | None = None
 
@@ -98,6 +104,10 @@ class Dataset:
 
     def notices_for(self, fields: Sequence[str]) -> tuple[str, ...]:
         return ()
+
+    def attrs_of(self, name: str) -> dict[str, Any]:
+        """What describes a variable, such as its units."""
+        return {}
 
     def align(self, array: Any, what: str) -> Any:
         """The values of an xarray DataArray in the order of the rows."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from daskgmm.errors import InputError
+from daskgmm.errors import InputError, RunError
 
 ABSENT = 0
 _TRANSPORTS = ("aiohttp", "aiobotocore", "botocore", "fsspec", "gcsfs", "azure", "s3fs", "urllib3")
@@ -63,7 +63,7 @@ def stamps_under(fs: Any, root: str) -> dict[str, int]:
     if not is_local(fs):
         fs.invalidate_cache()
         return {path[len(root) :].lstrip("/"): stamp_of(info) for path, info in fs.find(root, detail=True).items()}
-    stamps = {}
+    stamps: dict[str, int] = {}
     for entry in os.scandir(root):
         if entry.is_dir():
             stamps |= {f"{entry.name}/{name}": stamp for name, stamp in stamps_under(fs, entry.path).items()}
@@ -87,17 +87,17 @@ class File(NamedTuple):
         now = current_stamp(self.fs, self.path)
         if now == ABSENT != self.stamp:
             raise InputError(
-                f"{self.name} is gone, or this machine cannot see it: keep the data in place, where all workers reach it"
+                f"{self.name} is gone, or this machine cannot see it: keep the data where all workers can reach it"
             )
         if now != self.stamp:
             raise InputError(f"{self.name} changed after it was opened: run again once nothing is writing to it")
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Blame a failure inside on this file. Failures that may pass come out as OSError."""
+        """Blame a failure inside on this file. Failures that may pass come out as RunError, which the engine retries."""
         try:
             yield
-        except (InputError, MemoryError):
+        except (InputError, RunError, MemoryError):
             raise
         except Exception as error:
             raise explain(error, self) from None
@@ -115,7 +115,7 @@ def may_pass(error: Exception) -> bool:
 def explain(error: Exception, file: File) -> Exception:
     reason = " ".join(redact(error).split())[:200] or type(error).__name__
     if may_pass(error):
-        return OSError(f"reading {file.name} failed: {reason}")
+        return RunError(f"reading {file.name} failed ({reason}): check the disk or the network, and run again")
     if isinstance(error, PermissionError):
         return InputError(f"no permission to read {file.name}: check its access rights or your credentials")
     file.check()

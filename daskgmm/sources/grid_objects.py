@@ -40,7 +40,7 @@ def open_xarray(data: Any, options: Options) -> GridData:
 def _variable(variable: Any, coordinate: bool) -> Variable:
     if is_lazy(variable):
         data = variable.data
-    elif coordinate or "source" not in variable.encoding and "preferred_chunks" not in variable.encoding:
+    elif coordinate or ("source" not in variable.encoding and "preferred_chunks" not in variable.encoding):
         data = variable.values
     else:
         data = Backed(variable)
@@ -93,7 +93,7 @@ class NpyArray:
     @classmethod
     def open(cls, file: Any) -> Self:
         with file.reading():
-            head = io.BytesIO(file.fs.cat_file(file.path, 0, 1 << 16))
+            head = io.BytesIO(file.fs.cat_file(file.path, start=0, end=1 << 16))
             old = np.lib.format.read_magic(head) == (1, 0)
             header = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(head)
         return cls(file, head.tell(), *header)

@@ -12,25 +12,22 @@ import numpy as np
 from daskgmm.errors import InputError
 from daskgmm.sources.dataset import (
     MATRIX,
-    Batch,
     Chunks,
     Dataset,
     Field,
     Layout,
-    Region,
     Request,
     digest_of,
     even_chunks,
     is_lazy,
     kind_of,
-    leaf_rows,
     listing,
     numbered,
     regions,
-    spans,
 )
 from daskgmm.sources.options import Options
 from daskgmm.sources.source import Grid
+from daskgmm.sources.tiles import Tile, tile_shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +58,7 @@ class GridData(Dataset):
 
     def __init__(self, name: str, variables: dict[str, Variable], options: Options, bare: str | None = None) -> None:
         self.name, self.bare = name, bare
+        self.attrs = {key: variable.attrs for key, variable in variables.items()}
         self.sizes = {d: n for v in variables.values() for d, n in zip(v.dims, v.data.shape, strict=True)}
         wanted = [bare] if bare is not None else _wanted(name, variables, options)
         main = variables[max(wanted, key=lambda key: len(variables[key].dims))]
@@ -93,21 +91,19 @@ class GridData(Dataset):
             if str(asked).removeprefix("-").isdigit() and -len(main.dims) <= int(asked) < len(main.dims):
                 return main.dims[int(asked)]
             raise InputError(f"{self.name} has no dimension {asked!r}: give --feature-dim one of {dims}, or an axis")
-        stored = known.get("feature_dim")
-        if stored in main.dims and not str(stored).startswith("dim_"):
-            return stored
-        if known.get("axis") is not None and known["ndim"] == len(main.dims) and (alone or stored in main.dims):
-            if len(main.dims) > 2 or main.dims == anonymous_dims(2):
-                return main.dims[known["axis"]]
+        if known and known["feature_dim"] is None and (self.bare or not alone):
+            return None  # The model was fitted on whole variables.
+        anonymous = main.dims == anonymous_dims(len(main.dims))
+        by_axis = alone and len(main.dims) > 2
+        if not anonymous and known.get("feature_dim") in main.dims:
+            return known["feature_dim"]
+        if known.get("feature_dim") and known["ndim"] == len(main.dims) and (anonymous or by_axis):
+            return main.dims[known["axis"]]
         if "feature" in main.dims:
             return "feature"
-        if alone and len(main.dims) > 2 and not (known and stored is None):
-            raise InputError(
-                f"{self.name} has dimensions {dims}: name the one that holds the features with --feature-dim"
-            )
-        return (
-            main.dims[1] if alone and len(main.dims) == 2 and not (known.get("ndim") == 2 and stored is None) else None
-        )
+        if by_axis:
+            raise InputError(f"{self.name} has dimensions {dims}: name the one that holds features with --feature-dim")
+        return main.dims[1] if alone and len(main.dims) == 2 else None
 
     def _fits(self, variable: Variable, main: Variable) -> bool:
         sizes = zip(variable.dims, variable.data.shape, strict=True)
@@ -165,13 +161,7 @@ class GridData(Dataset):
             max((v.chunks.get(dim, 1) for v in used.values() if not v.coordinate), default=1) for dim in self.dims
         ]
         stored = [min(size, whole) for size, whole in zip(stored, self.shape, strict=True)]
-        target = min(leaf_rows(math.prod(self.shape), request.row_bytes), request.most_rows or 1 << 62)
-        tile = _tile(self.shape, stored, target)
-        if (request.ordered and not _contiguous(tile, self.shape)) or math.prod(tile) > (request.most_rows or 1 << 62):
-            # Chunks are decoded once for each tile that crosses them, so these tiles are as large as may be.
-            tile = _tile(
-                self.shape, [1] * len(tile), min(max(target, math.prod(tile)) * 4, request.most_rows or 1 << 62)
-            )
+        tile = tile_shape(self.shape, stored, request)
         chunks = tuple(map(even_chunks, self.shape, tile))
         cuts = {name: self._cut(variable, chunks) for name, variable in used.items()}
         make: Any = Tile
@@ -202,6 +192,9 @@ class GridData(Dataset):
             for region in regions(chunks):
                 yield variable.data[tuple(slice(None) if axis is None else region[axis] for axis in axes)]
 
+    def attrs_of(self, name: str) -> dict[str, Any]:
+        return self.attrs.get(name, {})
+
     def align(self, array: Any, what: str) -> Any:
         """By dimension name, repeated along the dimensions that it lacks."""
         if not set(array.dims) <= set(self.dims) or any(size != self.sizes[dim] for dim, size in array.sizes.items()):
@@ -222,54 +215,6 @@ class GridData(Dataset):
     def digest(self, fields: Sequence[str]) -> str:
         arrays = [self.variables[name].data for name in fields if name in self.variables]
         return digest_of(self.shape, *(array.digest() if hasattr(array, "digest") else array for array in arrays))
-
-
-@dataclass(frozen=True, eq=False)
-class Tile:
-    """A box of cells.
-
-    Attributes
-    ----------
-    axes : for each array, the cell axis of each of its dimensions, or -1 for the feature dimension.
-    counters : dimensions with no coordinate, read as the index along that axis.
-    """
-
-    shape: tuple[int, ...]
-    region: Region
-    arrays: dict[str, Any]
-    axes: dict[str, tuple[int, ...]]
-    counters: dict[str, int]
-
-    def batches(self, size: int) -> Iterator[Batch]:
-        values = {name: self._flatten(_load(array), self.axes[name]) for name, array in self.arrays.items()}
-        for name, axis in self.counters.items():
-            values[name] = self._flatten(np.arange(self.region[axis].start, self.region[axis].stop), (axis,))
-        positions = self._positions()
-        for span in spans(0, len(positions), size):
-            rows = slice(span.start, span.stop)
-            yield positions[rows], {name: array[rows] for name, array in values.items()}
-
-    @property
-    def extent(self) -> tuple[int, ...]:
-        return tuple(part.stop - part.start for part in self.region)
-
-    def _positions(self) -> range | np.ndarray:
-        if _contiguous(self.extent, self.shape):
-            start = int(np.ravel_multi_index([part.start for part in self.region], self.shape))
-            return range(start, start + math.prod(self.extent))
-        strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
-        return np.ravel(sum(index * stride for index, stride in zip(np.ogrid[self.region], strides, strict=True)))
-
-    def _flatten(self, array: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
-        """(cells,) or (cells, features), repeated along the dimensions that the array lacks."""
-        array = array.transpose(sorted(range(len(axes)), key=axes.__getitem__))
-        lead = array.shape[:1] if -1 in axes else ()
-        array = np.expand_dims(array, tuple(len(lead) + a for a in range(len(self.shape)) if a not in axes))
-        return np.broadcast_to(array, lead + self.extent).reshape(*lead, -1).T
-
-
-def _load(array: Any) -> np.ndarray:
-    return array.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(array) else np.asarray(array)
 
 
 def _wanted(name: str, variables: dict[str, Variable], options: Options) -> list[str]:
@@ -304,18 +249,3 @@ def _texts(labels: np.ndarray) -> list[str]:
 
 def _is_latitude(attrs: dict[str, Any]) -> bool:
     return attrs.get("standard_name") == "latitude" or str(attrs.get("units")) in ("degrees_north", "degree_north")
-
-
-def _tile(shape: Sequence[int], chunk: Sequence[int], target: int) -> list[int]:
-    """A whole number of chunks with up to `target` cells, grown from the last axis to keep cells in order."""
-    tile = [max(1, size) for size in chunk]
-    for axis in reversed(range(len(shape))):
-        tile[axis] = max(1, min(shape[axis], tile[axis] * max(1, target // math.prod(tile))))
-        if tile[axis] < shape[axis]:
-            break
-    return tile
-
-
-def _contiguous(tile: Sequence[int], shape: Sequence[int]) -> bool:
-    first = next((axis for axis, size in enumerate(tile) if size > 1), len(tile))
-    return tuple(tile[first + 1 :]) == tuple(shape[first + 1 :])

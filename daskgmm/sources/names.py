@@ -18,6 +18,13 @@ class Ref(NamedTuple):
     field: Field
     part: Any = None  # None, an index, a slice or a list of indices.
 
+    @property
+    def width(self) -> int:
+        """The number of features in a run."""
+        if self.part is None:
+            return 1
+        return len(self.field.features[self.part] if isinstance(self.part, slice) else self.part)
+
 
 class Catalogue:
     def __init__(self, dataset: Dataset) -> None:

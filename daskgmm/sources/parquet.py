@@ -44,6 +44,8 @@ class ParquetData(Dataset):
         self.name, self.files = name, files
         with ThreadPoolExecutor(1 if is_local(files[0].fs) else 16) as pool:
             self.footers = list(pool.map(_read_footer, files))
+        if not any(any(footer.groups) for footer in self.footers):
+            raise InputError(f"{name} has no rows: check the path")
         self.schema = self._common_schema()
         keys = _hive_keys(folders, self.schema.names)
         self.keys = pa.table(keys).to_pylist() if keys else [{}] * len(files)
@@ -223,7 +225,7 @@ def _widest(*types: pa.DataType) -> pa.DataType:
 
 def _hive_keys(folders: Sequence[str], stored: Sequence[str]) -> dict[str, pa.Array]:
     """Each `key=value` folder's value for every file, as numbers where all are."""
-    found = [dict(map(unquote, part.split("=", 1)) for part in folder.split("/") if "=" in part) for folder in folders]  # type: ignore[misc]
+    found = [{unquote(k): unquote(v) for k, v in re.findall(r"([^/=]+)=([^/]*)", folder)} for folder in folders]
     keys = {}
     for key in dict.fromkeys(key for pairs in found for key in pairs if key not in stored):
         texts = [None if pairs.get(key) == "__HIVE_DEFAULT_PARTITION__" else pairs.get(key) for pairs in found]

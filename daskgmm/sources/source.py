@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -78,10 +78,10 @@ class Source:
     missing: str | None = None
     chunks: tuple[tuple[int, ...], ...] = ()
     origin: Any = None
-    dataset: Dataset = Dataset()
+    dataset: Dataset = field(default_factory=Dataset)
     columns: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()
-    options: Options = Options()
+    options: Options = field(default_factory=Options)
 
     def __repr__(self) -> str:
         shape = f"{self.n_rows:,} rows x {len(self.features):,} {self.dtype} features"

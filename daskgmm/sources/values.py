@@ -42,7 +42,7 @@ def _longest(lists: Any) -> int:
 def to_numpy(values: Any, field: Field) -> np.ndarray:
     """Numbers of shape (n,), or (n, parts), with NaN for null. No copy is made where none is needed."""
     if isinstance(values, np.ndarray):
-        return values
+        return values[:, None] if field.parts and values.ndim == 1 else values
     if hasattr(values, "chunks"):
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     return _flat_numbers(values) if field.parts is None else _list_numbers(values, field)

@@ -22,7 +22,8 @@ _COMPARE = {
     ast.GtE: "greater_equal",
 }  # fmt: skip
 _ARITHMETIC = {
-    ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Mod: np.mod, ast.Pow: np.power,
+    ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Mod: np.mod,
+    ast.Pow: np.power,
 }  # fmt: skip
 _HELP = "use columns, numbers and 'quoted text' with == != < <= > >= in, is null, and, or, not, + - * / % ** and abs()"
 _LONGEST = 100_000

@@ -12,7 +12,9 @@ import numpy as np
 
 from daskgmm.errors import InputError
 from daskgmm.sources.dataset import Region, digest_of
-from daskgmm.sources.files import ABSENT, File, current_stamp, explain, may_pass, shown, stamps_under
+from daskgmm.sources.files import ABSENT, File, current_stamp, explain, is_local, may_pass, shown, stamps_under
+from daskgmm.sources.tiles import extent
+from daskgmm.sources.zarr_chunks import ChunkFormat
 
 
 class Home(NamedTuple):
@@ -29,6 +31,7 @@ class StoredArray:
     def __init__(self, array: Any, home: Home | None, encoding: dict[str, Any]) -> None:
         self.array, self.home, self.encoding = array, home, encoding
         self.shape, self.chunks = array.shape, array.chunks
+        self.format = ChunkFormat.of(array) if home and is_local(home.fs) and not home.zipped else None
         self.dtype = _decode(np.zeros(1, array.dtype), encoding).dtype if encoding else array.dtype
 
     @classmethod
@@ -58,8 +61,8 @@ class StoredArray:
     def __getitem__(self, region: Region) -> "Window":
         region = tuple(slice(*part.indices(size)[:2]) for part, size in zip(region, self.shape, strict=True))
         files = tuple(slice(r.start, r.stop) for r in _touched(region, self.array.shards or self.chunks))
-        stamps = None if self.stamps is None else self.stamps[(*files, ...)]
-        return Window(self.array, self.home, self.encoding, region, stamps)
+        stamps = None if self.stamps is None else np.asarray(self.stamps[files])
+        return Window(self.array, self.home, self.format, self.encoding, region, stamps)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[(slice(None),) * len(self.shape)])
@@ -68,8 +71,8 @@ class StoredArray:
         if self.home and self.stamps is not None and (absent := np.count_nonzero(self.stamps == ABSENT)):
             name = shown(self.home.fs, posixpath.join(self.home.root, self.array.path).rstrip("/"))
             yield (
-                f"{absent:,} of the {self.stamps.size:,} chunks of {name} are absent and read as {self.array.fill_value}. "
-                "That is right if they held nothing else, and wrong if the store is incomplete."
+                f"{absent:,} of the {self.stamps.size:,} chunks of {name} are absent and read as "
+                f"{self.array.fill_value}: right if they held nothing else, wrong if the store is incomplete."
             )
 
     def digest(self) -> str:
@@ -83,11 +86,33 @@ class StoredArray:
 class Window:
     array: Any
     home: Home | None
+    format: ChunkFormat | None
     encoding: dict[str, Any]
     region: Region
     stamps: np.ndarray | None
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        values = self._through_zarr() if self.format is None else self._directly(self.format)
+        return _decode(values, self.encoding) if self.encoding else values
+
+    def _directly(self, format: ChunkFormat) -> np.ndarray:
+        shape = extent(self.region)
+        by_column = format.order == "F" or (len(shape) == 2 and format.shape[1] < min(shape[1], 4))
+        values = np.empty(shape, self.array.dtype, "F" if by_column else "C")
+        for file, box in self._files():
+            chunk: Any = self.array.fill_value or 0
+            if file.stamp != ABSENT:
+                with file.reading():
+                    steps = zip(box, format.shape, strict=True)
+                    chunk = format.read(file.path)[tuple(slice(p.start % n, (p.stop - 1) % n + 1) for p, n in steps)]
+            file.check()
+            if np.shape(chunk) == shape:
+                return chunk
+            corners = zip(box, self.region, strict=True)
+            values[tuple(slice(p.start - r.start, p.stop - r.start) for p, r in corners)] = chunk
+        return values
+
+    def _through_zarr(self) -> np.ndarray:
         try:
             values = np.asarray(self.array[self.region])
         except MemoryError:
@@ -97,7 +122,7 @@ class Window:
         if self.stamps is not None:
             for file in dict.fromkeys(file for file, _ in self._files()):
                 file.check()  # After the read: a deleted chunk reads as the fill value, without complaint.
-        return _decode(values, self.encoding) if self.encoding else values
+        return values
 
     def _files(self) -> Iterator[tuple[File, Region]]:
         """Each file that the window touches, and the part of the array that it holds."""

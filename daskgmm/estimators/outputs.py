@@ -1,0 +1,190 @@
+"""Per-row results in the kind of container that the rows came in."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from daskgmm.engine.threads import serial_blas, thread_map
+from daskgmm.model.block import Block
+from daskgmm.model.features import Features
+from daskgmm.sources.dataset import Region, is_a, is_lazy, regions
+from daskgmm.sources.names import Catalogue
+from daskgmm.sources.opening import open_for_model, rebuild, untransformed
+from daskgmm.sources.source import Partition, Source
+from daskgmm.sources.tiles import extent, places_in
+from daskgmm.storage.filling import merge_filled, transformed
+
+PerRow = Callable[[Block], np.ndarray]
+
+
+def apply_to(X: Any, source: Source, function: PerRow) -> Any:
+    """`function` of every block, which gives shape (n,) or (n, m) and must take an empty block.
+
+    NumPy for data in memory, a DataArray on the input's grid for xarray, and a lazy Dask array for the rest.
+    Rows that `where` leaves out are absent, or on a grid are NaN or -1.
+    """
+    origin = X.origin if isinstance(X, Source) else X
+    if is_a(origin, "xarray", "DataArray", "Dataset"):
+        return _labelled(origin, source, _on_grid(source, function), "component")
+    if source.in_memory:
+        return _eager(source, function)
+    if len(source.chunks) > 1:
+        source = rebuild(source, ordered=True)
+    counts = (math.nan,) * len(source.partitions) if source.filtered else tuple(source.partition_rows)
+    return _lazy(source, function, (counts,), [_joined] * len(counts))
+
+
+def fill_gaps(X: Any, source: Source, function: PerRow) -> Any:
+    """X with its gaps filled from `function`, which gives (n, D) in the user's units.
+
+    Data frames and xarray objects keep their other columns; anything else gives the features, as `apply_to` does.
+    """
+    origin = X.origin if isinstance(X, Source) else X
+    if is_a(origin, "dask.dataframe", "DataFrame"):
+        fill = partial(_impute_partition, source.features, source.options, source.columns, function)
+        return origin.map_partitions(fill, meta=_with_columns(origin._meta, source, _empty(source).rows))
+    raw, fill_block = untransformed(source), partial(_filled, source.features, function)
+    if is_a(origin, "xarray", "DataArray", "Dataset"):
+        return _with_variables(origin, raw, _on_grid(raw, fill_block))
+    rows = apply_to(X, raw, fill_block)
+    if not is_a(origin, "pandas", "DataFrame"):
+        return rows
+    frame = origin.iloc[_eager(raw, lambda block: block.position_array)] if raw.filtered else origin
+    return _with_columns(frame, raw, np.asarray(rows))
+
+
+def _empty(source: Source) -> Block:
+    return Block(np.empty((0, len(source.features)), source.dtype), range(0))
+
+
+def _join(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _joined(function: PerRow, partition: Partition) -> np.ndarray:
+    with serial_blas():
+        return _join([function(block) for block in partition.read()])
+
+
+def _eager(source: Source, function: PerRow) -> np.ndarray:
+    if len(source.partitions) == 1:
+        return _join([function(block) for block in source.partitions[0].read()])
+    if source.filtered:
+        return _join(thread_map(partial(_joined, function), source.partitions))
+    like = function(_empty(source))
+    results = np.empty((source.n_rows, *like.shape[1:]), like.dtype)
+
+    def fill(item: tuple[Partition, int]) -> None:
+        partition, start = item
+        for block in partition.read():
+            results[start : start + len(block)] = function(block)
+            start += len(block)
+
+    with serial_blas():
+        thread_map(fill, list(zip(source.partitions, accumulate(source.partition_rows, initial=0), strict=False)))
+    return results
+
+
+def _lazy(source: Source, function: PerRow, chunks: tuple[Any, ...], runners: list[Any]) -> Any:
+    """A Dask array with a chunk for each partition, which is `runner(function, partition)`."""
+    import dask.array as da
+    from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import DataNode, Task, TaskRef
+
+    like, token = function(_empty(source)), uuid4().hex
+    name, model = f"predict-{token}", f"model-{token}"
+    layer: dict[Any, Any] = {model: DataNode(model, function)}
+    for index, runner, partition in zip(np.ndindex(*map(len, chunks)), runners, source.partitions, strict=True):
+        key = (name, *index, *(0,) * (like.ndim - 1))
+        layer[key] = Task(key, runner, TaskRef(model), TaskRef(partition.key) if is_lazy(partition) else partition)
+    graph = HighLevelGraph.from_collections(name, layer, [part for part in source.partitions if is_lazy(part)])
+    chunks += tuple((size,) for size in like.shape[1:])
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), like.dtype))
+
+
+def _on_grid(source: Source, function: PerRow) -> Any:
+    shape = tuple(map(sum, source.chunks))
+    if not source.in_memory:
+        return _lazy(source, function, source.chunks, [partial(_on_tile, r, shape) for r in regions(source.chunks)])
+    values = _eager(source, function)
+    positions = _eager(source, lambda block: block.position_array) if source.filtered else None
+    return _spread(values, positions, shape)
+
+
+def _on_tile(region: Region, shape: tuple[int, ...], function: PerRow, partition: Partition) -> np.ndarray:
+    with serial_blas():
+        results = [(function(block), block.position_array) for block in partition.read()]
+    values, positions = (_join(list(parts)) for parts in zip(*results, strict=True))
+    return _spread(
+        values, places_in(region, shape, positions) if len(values) < partition.n_rows else None, extent(region)
+    )
+
+
+def _spread(values: np.ndarray, places: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray:
+    if places is not None:
+        blank = {"f": np.nan, "i": -1, "U": "", "O": None}.get(values.dtype.kind, 0)
+        spread = np.full((math.prod(shape), *values.shape[1:]), blank, values.dtype)
+        spread[places] = values
+        values = spread
+    return values.reshape(shape + values.shape[1:])
+
+
+def _labelled(origin: Any, source: Source, values: Any, last_dim: str) -> Any:
+    import xarray as xr
+
+    cells = source.dataset.dims
+    coords = {name: coord for name, coord in origin.coords.items() if set(coord.dims).issubset(cells)}
+    return xr.DataArray(values, coords, (*cells, last_dim)[: values.ndim]).rename(None)
+
+
+def _filled(features: Features, function: PerRow, raw: Block) -> np.ndarray:
+    return merge_filled(raw, function(transformed(raw, features)))
+
+
+def _runs(source: Source) -> list[tuple[Any, slice]]:
+    """Each run of features from one field, and its columns among the rows."""
+    runs = Catalogue(source.dataset).runs(source.columns)
+    ends = list(accumulate((run.width for run in runs), initial=0))
+    return [(run, slice(start, stop)) for run, start, stop in zip(runs, ends, ends[1:], strict=False)]
+
+
+def _with_variables(origin: Any, source: Source, values: Any) -> Any:
+    """Cells that `where` leaves out stay as they were."""
+    along, single = source.dataset.feature_dim, not hasattr(origin, "data_vars")
+    result = origin.copy()
+    for run, columns in _runs(source):
+        old = result if single else result[run.field.name]
+        if along in old.dims:
+            new = _labelled(origin, source, values[..., columns], str(along))
+            new = new.assign_coords({along: np.arange(old.sizes[along])[run.part]})
+            new = new.reindex({along: np.arange(old.sizes[along])}).drop_vars(along)
+        else:
+            new = _labelled(origin, source, values[..., columns.start], "")
+        new = new.fillna(old).transpose(*old.dims, ...).assign_coords(old.coords).assign_attrs(old.attrs)
+        result = new.rename(old.name) if single else result.assign({run.field.name: new})
+    return result
+
+
+def _with_columns(frame: Any, source: Source, rows: np.ndarray) -> Any:
+    frame, labels = frame.copy(deep=False), source.dataset.labels
+    for run, columns in _runs(source):
+        if run.field.name in labels and run.part is not None:  # A column of lists.
+            frame[labels[run.field.name]] = list(rows[:, columns])
+            continue
+        for name, values in zip(source.columns[columns], rows.T[columns], strict=True):
+            dtype = frame[labels[name]].dtype
+            kind = dtype.kind if isinstance(dtype, np.dtype) else "O"
+            if kind not in "biu" or source.options.missing_values:  # NumPy's integers have no gaps of their own.
+                frame[labels[name]] = values.astype(dtype if kind == "f" else np.float64)
+    return frame
+
+
+def _impute_partition(features: Features, options: Any, columns: Any, function: PerRow, frame: Any) -> Any:
+    if frame.empty:
+        return frame
+    return fill_gaps(frame, open_for_model(frame, features, columns=columns, where=options.where), function)

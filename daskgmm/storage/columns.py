@@ -1,0 +1,61 @@
+"""The columns that predictions and samples are written as."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from daskgmm.model.block import Block
+from daskgmm.sources.source import Partition
+
+_BATCH_BYTES = 8 << 20
+
+
+class Wide(NamedTuple):
+    """Columns that a grid holds as one variable with one more dimension."""
+
+    names: tuple[str, ...]
+    dim: str
+    coord: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """`make(block)` gives a table with a row for each of the block's, of this `schema`.
+
+    Attributes
+    ----------
+    wide : by variable name.
+    blanks : what a column holds on the cells of a grid that `where` leaves out, if not a gap.
+    attrs : by variable name, such as units.
+    """
+
+    make: Callable[[Block], pa.Table]
+    schema: pa.Schema
+    wide: dict[str, Wide] = field(default_factory=dict)
+    blanks: dict[str, Any] = field(default_factory=dict)
+    attrs: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def row_bytes(self) -> int:
+        return 8 * len(self.schema)
+
+    def of(self, partition: Partition) -> Iterator[tuple[Block, pa.Table]]:
+        for block in partition.read():
+            for part in block.split(max(1, _BATCH_BYTES // self.row_bytes)):
+                yield part, self.make(part)
+
+
+def from_numpy(values: np.ndarray) -> pa.Array:
+    """Built from the buffer, since `pa.array` imports pandas, which a worker otherwise never needs."""
+    if values.dtype.kind == "b":
+        return from_numpy(values.view(np.uint8)).cast(pa.bool_())
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def free_name(name: str, taken: Any) -> str:
+    """A name of the input's that gives way to one of ours."""
+    return free_name(f"input_{name}", taken) if name in taken else name

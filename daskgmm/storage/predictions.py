@@ -1,0 +1,93 @@
+"""A model's verdict on each row, as columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskgmm.model.block import Block
+from daskgmm.model.fitted import FittedModel
+from daskgmm.sources.names import Catalogue
+from daskgmm.sources.opening import rebuild, untransformed
+from daskgmm.sources.source import Source
+from daskgmm.storage.columns import Columns, Wide, free_name, from_numpy
+from daskgmm.storage.filling import merge_filled, transformed
+
+_TILE_BYTES = 48 << 20
+Scores = Callable[[Block], dict[str, np.ndarray]]
+
+
+def plan_predictions(source: Source, model: FittedModel, scorer: Scores, format: str) -> tuple[Source, Columns, bool]:
+    """The source cut to suit the output, the columns, and whether they go on the source's cells."""
+    dataset, kept = source.dataset, Catalogue(source.dataset).match(source.options.keep, "--keep")
+    gridded = dataset.geometry is not None
+    tiled = format == "zarr" and gridded and (source.grid is not None or not source.filtered)
+    if source.grid is not None and tiled:
+        kept = [name for name in kept if name not in source.grid.coords]  # They are written as coordinates.
+    elif gridded:
+        places = [f.name for f in dataset.fields if f.name in dataset.dims and (source.grid or f.aside == "coordinate")]
+        kept = list(dict.fromkeys(places + kept))
+    imputing = "filled" in scorer(Block(np.empty((0, len(source.features)), source.dtype), range(0)))
+    source = (untransformed if imputing else rebuild)(source, keep=tuple(kept), ordered=not tiled)
+    make = Predictions(scorer, model, source.columns if imputing else (), source.filtered and not tiled)
+    schema = make(next(source.partitions[0].read()).take(slice(0, 0))).schema
+    columns = Columns(make, schema, _wide(source) if imputing and tiled else {}, {"component": -1}, _attrs(source))
+    if tiled:
+        source = rebuild(source, most_rows=max(1, _TILE_BYTES // columns.row_bytes))
+    return source, columns, tiled
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    scorer: Scores
+    model: FittedModel
+    filled: tuple[str, ...]  # The features' names in the input, when their gaps are filled.
+    numbered: bool
+
+    def __call__(self, block: Block) -> pa.Table:
+        scores = self.scorer(transformed(block, self.model.features) if self.filled else block)
+        row = {"row": from_numpy(block.position_array.astype(np.int64))} if self.numbered else {}
+        results = self._results(scores)
+        kept = {} if block.kept is None else dict(zip(block.kept.column_names, block.kept.columns, strict=True))
+        filled = {}
+        if self.filled:
+            filled = dict(zip(self.filled, map(from_numpy, merge_filled(block, scores["filled"]).T), strict=True))
+        ours, table = row.keys() | results.keys(), dict(row)
+        for name, values in (kept | filled).items():
+            table[free_name(name, ours | kept.keys()) if name in ours else name] = values
+        return pa.table(table | results)
+
+    def _results(self, scores: dict[str, np.ndarray]) -> dict[str, Any]:
+        classes = self.model.classes
+        best = scores["component"]
+        results = {"label": _lookup(classes, best)} if classes else {"component": from_numpy(best)}
+        results["log_density"] = from_numpy(scores["log_density"])
+        if "probability" in scores:
+            for index, column in enumerate(scores["probability"].T):
+                results[f"probability_{classes[index] if classes else index}"] = from_numpy(column)
+        if "anomaly" in scores:
+            results["anomaly"] = from_numpy(scores["anomaly"])
+            results["odd_feature"] = _lookup(self.model.features.names, scores["odd_feature"])
+        return results
+
+
+def _lookup(values: tuple[Any, ...], indices: np.ndarray) -> pa.Array:
+    return pa.array(values).take(pa.array(indices, mask=indices < 0))
+
+
+def _wide(source: Source) -> dict[str, Wide]:
+    dataset, refs = source.dataset, Catalogue(source.dataset).refs
+    wide = {}
+    for field in dataset.fields:
+        names = tuple(name for name in source.columns if refs[name].field.name == field.name)
+        if names and dataset.feature_dim and field.parts:
+            coord = dataset.feature_coord
+            coord = None if coord is None else coord[[refs[name].part for name in names]]
+            wide[field.name or "filled"] = Wide(names, dataset.feature_dim, coord)
+    return wide
+
+
+def _attrs(source: Source) -> dict[str, dict[str, Any]]:
+    return {name: source.dataset.attrs_of(name) for name in (*source.fields, source.dataset.feature_dim) if name}

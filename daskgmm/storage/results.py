@@ -1,0 +1,38 @@
+"""Writing something for every row of a source, in parallel and in flat memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+from daskgmm.engine.reader import Reader
+from daskgmm.sources.source import Source
+from daskgmm.storage.columns import Columns
+from daskgmm.storage.destination import Destination
+from daskgmm.storage.tables import write_table
+
+
+def write_results(
+    source: Source,
+    columns: Columns,
+    destination: Destination,
+    *,
+    tiled: bool = False,
+    client: Any = None,
+    on_progress: Callable[[int], None] | None = None,
+) -> int:
+    """Returns the number of rows written.
+
+    `tiled` puts a Zarr output on the source's cells, one chunk for each partition; they must all have one shape,
+    but for those at the far edges.
+    """
+    with destination.staged() as stage, Reader(source, client=client, cache=False) as reader:
+
+        def each(function: Any) -> list[Any]:
+            return reader.map(function, "write", on_progress)
+
+        if destination.format != "zarr":
+            return write_table(columns, stage, destination.format, each)
+        from daskgmm.storage import zarr_writer
+
+        if tiled:
+            return zarr_writer.write_tiles(source, columns, stage, each)
+        return zarr_writer.write_rows(columns, stage, each, client)

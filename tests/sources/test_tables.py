@@ -1,0 +1,212 @@
+import gc
+import gzip
+import os
+import pickle
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_array_equal
+
+from daskgmm import open_data
+from daskgmm.errors import InputError
+
+
+def write(path, columns, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path, **options)
+    return path
+
+
+@pytest.mark.parametrize("group", [700, 10**6])
+def test_any_row_groups_give_the_same_column_major_rows(group, tmp_path, rng, read, blocks_of):
+    X = rng.normal(size=(40_000, 30))
+    source = open_data(write(tmp_path / "a.parquet", {f"c{i}": X[:, i] for i in range(30)}, row_group_size=group))
+    assert_array_equal(read(source).rows, X)
+    assert all(block.rows.flags.f_contiguous and block.rows.nbytes < 8 << 20 for block in blocks_of(source))
+    assert len(source.partitions) <= 16
+    assert len(pickle.dumps(source.partitions[0])) < 10_000
+
+
+def test_a_folder_as_spark_leaves_it(tmp_path, read, blocks_of):
+    for month in range(1, 12):
+        columns = {"x": pa.array([month + 0.5], pa.float32() if month < 5 else pa.float64()), "y": [-month]}
+        write(
+            tmp_path / f"month={month}/city=a%20b/part-0.snappy.parquet",
+            dict(sorted(columns.items(), reverse=month == 3)),
+        )
+    write(tmp_path / "_temporary/0/part-0.parquet", {"x": [99.0], "y": [99]})
+    write(tmp_path / "month=12/city=c/part-0.parquet", {"x": pa.array([], pa.null())})
+    (tmp_path / "_SUCCESS").touch()
+    (tmp_path / "README.md").write_text("notes")
+    source = open_data(tmp_path)
+    assert_array_equal(read(source).rows, [[month + 0.5, -month] for month in range(1, 12)])
+    (block,) = blocks_of(open_data(f"{tmp_path}/*/*/*.parquet", where="month > 9", keep="city,month"))
+    assert block.kept.to_pydict() == {"city": ["a b"] * 2, "month": [10, 11]}
+    assert block.position_array.tolist() == [9, 10]
+
+
+def test_files_that_disagree_are_named(tmp_path):
+    write(tmp_path / "1.parquet", {"x": [1.0, 2], "y": [1.5, 2], "z": [0.5, 3]})
+    write(tmp_path / "2.parquet", {"x": [1.0], "z": ["a"]})
+    with pytest.raises(InputError, match=r"2\.parquet has no column 'y'"):
+        open_data(tmp_path, columns="x,y")
+    with pytest.raises(InputError, match=r"'z' is string in .*2\.parquet"):
+        open_data(tmp_path, columns="x,z")
+    assert open_data(tmp_path, columns="x").n_rows == 3
+
+
+def test_every_numeric_type(tmp_path, read):
+    columns = {
+        "decimal": [Decimal("0.10"), None, Decimal("2.30")],
+        "half": pa.array(np.float16([0.5, 1, 2]), mask=np.array([False, True, False])),
+        "flag": [True, None, False],
+        "coded": pa.array([7, None, 9]).dictionary_encode(),
+        "list": [[1, None], None, [3, 4]],
+        "fixed": pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.float32(), 2)),
+    }
+    path, nan = write(tmp_path / "a.parquet", columns), np.nan
+    expected = [[0.1, 0.5, 1, 7, 1, nan, 1, 2], [*[nan] * 6, 3, 4], [2.3, 2, 0, 9, 3, 4, 5, 6]]
+    assert_array_equal(read(open_data(path)).rows, expected)
+    assert read(open_data(path, columns="half,flag,fixed[1]")).rows.dtype == np.float32
+
+
+def test_ragged_lists_are_refused(tmp_path, read):
+    with pytest.raises(InputError, match="lists of 1 and of 3"):
+        read(open_data(write(tmp_path / "a.parquet", {"v": [[1.0], [2.0, 3, 4], [5.0, 6]]})))
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+def test_default_columns_leave_out_what_is_no_measurement(statistics, tmp_path, rng):
+    n = 30_000
+    frame = pd.DataFrame({"x": rng.normal(size=n), "year": 2013, "late": np.arange(n) == 15_000, "none": np.nan})
+    frame = frame.assign(name="a", day=pd.Timestamp("2020-01-01")).set_index(pd.Index(rng.permutation(n), name="n"))
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=5000, write_statistics=statistics)
+    source = open_data(tmp_path / "a.parquet")
+    assert source.features.names == ("x", "late")
+    assert source.notices[1] == "Left out: year, none (constant); day (date); n (index); name (text)."
+    assert open_data(tmp_path / "a.parquet", where="not late").features.names == ("x",)
+    assert open_data(tmp_path / "a.parquet", columns="year").features.names == ("year",)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "refused"),
+    [
+        ("hip", lambda rng: np.cumsum(rng.integers(1, 9, 2000)), True),
+        ("n", lambda rng: rng.permutation(100), True),
+        ("user_id", lambda rng: rng.integers(0, 20, 100), True),
+        ("velocity", lambda rng: np.cumsum(rng.integers(1, 900, 82)), False),
+        ("humid", lambda rng: rng.integers(0, 100, 100), False),
+        ("heat_index", lambda rng: rng.integers(70, 100, 100), False),
+    ],
+)
+def test_identifiers_are_refused_with_the_flag_that_settles_it(name, values, refused, tmp_path, rng):
+    values = values(rng)
+    path = write(tmp_path / "a.parquet", {name: values, "x": rng.normal(size=len(values))})
+    if refused:
+        with pytest.raises(InputError, match=f"--exclude {name},"):
+            open_data(path)
+    assert open_data(path, exclude=name if refused else None).features.names == (name, "x")[refused:]
+
+
+CLEAN = "a,b,name\n1.5,2,x\n2.5,,y\n4,7,z\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",,", ",NA,"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "Survey of 2020\n\n" + CLEAN,
+        CLEAN.replace("x\n", "x\n\n") + "\n\n",
+        ",a,b,name\n0,1.5,2,x\n1,2.5,,y\n2,4,7,z\n",
+    ],
+)
+def test_csv_as_people_save_it(text, tmp_path, read):
+    (tmp_path / "a [1].csv").write_bytes(text.encode())
+    source = open_data(tmp_path / "a [1].csv")
+    assert source.features.names == ("a", "b")
+    assert_array_equal(read(source).rows, [[1.5, 2], [2.5, np.nan], [4, 7]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a;b\n1,5;2\n2,5;3\n", "decimal comma.*'1,5'"),
+        ("a,b\n1,2\n?,3\n5,1\n", r"'\?'.*--missing-value"),
+        ("a,b\n$1,2\n$4,3\n", r"'\$1'"),
+        ("Survey of 2020,,\n,,\n" + CLEAN, "remove title or unit rows"),
+        (CLEAN + "8,9,Total\n", "labelled 'Total'"),
+        (CLEAN + "  \n" + CLEAN[9:], "same number of fields"),
+        ("a,b\n" + "1.5,2\n2.5,3\n" * 5 + "1.5,2,4\n2.5,3,5\n" * 20, "same number of fields"),
+        ("a,b\n", "no rows"),
+        ("", "empty"),
+    ],
+)
+def test_csv_that_would_mislead_is_refused(text, message, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        open_data(tmp_path / "a.csv")
+
+
+def test_csv_types_come_from_every_row(tmp_path, read):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(("a,b\n" + "1,2\n" * 50_000 + "0.5,?\n").encode()))
+    assert_array_equal(read(open_data(tmp_path / "a.csv.gz", columns="a,b", missing_value="?")).rows[-1], [0.5, np.nan])
+
+
+def test_a_csv_copy_lives_as_long_as_its_partitions(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(CLEAN)
+    source = open_data(tmp_path / "a.csv")
+    partition, copy, fingerprint = source.partitions[0], source.dataset.files[0].path, source.fingerprint()
+    source = open_data(tmp_path / "b.csv")
+    gc.collect()
+    assert len(next(pickle.loads(pickle.dumps(partition)).read())) == 3
+    del partition
+    gc.collect()
+    assert not os.path.exists(copy)
+    assert open_data(tmp_path / "a.csv").fingerprint() == fingerprint
+
+
+@pytest.mark.parametrize("damage", ["rewritten", "deleted"])
+def test_a_file_that_changes_is_named(damage, tmp_path, read):
+    paths = [write(tmp_path / f"{index}.parquet", {"x": [1.0, index]}) for index in range(3)]
+    source = open_data(tmp_path)
+    before = source.fingerprint()
+    write(paths[1], {"x": [1.0, 2, 3]}) if damage == "rewritten" else paths[1].unlink()
+    with pytest.raises(InputError, match=r"1\.parquet (changed|is gone)"):
+        read(source)
+    assert open_data(tmp_path).fingerprint()["data"] != before["data"]
+
+
+def test_a_corrupt_page_is_named(tmp_path, rng, read):
+    path = write(tmp_path / "a.parquet", {"x": rng.normal(size=5000)}, write_page_checksum=True)
+    content = path.read_bytes()
+    path.write_bytes(content[:1000] + bytes(100) + content[1100:])
+    with pytest.raises(InputError, match=r"a\.parquet is corrupt"):
+        read(open_data(path, columns="x"))
+
+
+@pytest.mark.parametrize(
+    ("made", "opened", "message"),
+    [
+        ("a.csv", "typo.zarr", "does not exist"),
+        ("a.csv", "*.parquet", "holds no Parquet"),
+        ("a.xlsx", "a.xlsx", "is not Parquet"),
+        ("a.parquet", "a.parquet", "corrupt"),
+        ("t/_delta_log/0.json", "t", "Delta"),
+    ],
+)
+def test_bad_paths(made, opened, message, tmp_path):
+    (tmp_path / made).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / made).write_text("something else")
+    with pytest.raises(InputError, match=message):
+        open_data(tmp_path / opened)
+    assert len(list(tmp_path.iterdir())) == 1
