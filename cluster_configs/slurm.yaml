@@ -13,6 +13,8 @@ options:
   shared_temp_directory: $HOME  # The nodes read the certificate here; it is deleted afterwards.
   scheduler_options:
     dashboard_address: 127.0.0.1:8787
+  job_script_prologue:  # Reuse freed memory, which makes reading faster.
+    - export MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=134217728 MALLOC_ARENA_MAX=2
   worker_extra_args:
     - --lifetime=55m  # Hand the work over before the walltime ends.
     - --lifetime-stagger=3m

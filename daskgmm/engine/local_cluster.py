@@ -17,6 +17,9 @@ from daskgmm.errors import InputError, RunError
 LOOPBACK = "127.0.0.1"
 DASHBOARD_PORT = 8787  # Dask moves to a free port when it is taken.
 
+# Left alone, glibc returns each freed block to the system, and faulting pages in again takes half of a read's time.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "134217728", "MALLOC_ARENA_MAX": "2"}
+
 SETTINGS = {
     # A pass may last well under Dask's default of a second between attempts to even out the load.
     "distributed.scheduler.work-stealing-interval": "50ms",
@@ -26,8 +29,7 @@ SETTINGS = {
     # Sampling stacks and the interpreter lock takes time from the kernels.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
-    # Dask's default returns every freed block to the system, and each read then faults its pages in again.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    **{f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in ALLOCATOR.items()},
 }
 
 

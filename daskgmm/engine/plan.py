@@ -1,6 +1,6 @@
 """How many processes, threads and tasks a job gets, and whether its blocks stay in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -94,10 +94,11 @@ def plan_on(workers: Sequence[Worker], source: Source, extra_bytes: int, cache: 
     threads = sum(worker.threads for worker in workers)
     # Blocks spread by thread, so the worker with the least memory for each of its threads fills first.
     room = CACHE_SHARE * threads * min(worker.spare(task_bytes) / worker.threads for worker in workers)
-    cached = cache and data_bytes <= room
+    largest = data_bytes * max(source.partition_rows) / max(sum(source.partition_rows), 1)
+    cached = cache and data_bytes <= room and largest <= room / len(workers)
     libraries = CLIENT_BYTES + WORKER_BYTES * sum(not worker.in_client for worker in workers)
     peak = libraries + min(threads, units) * task_bytes + (data_bytes if cached else 0)
-    bundles = aligned_runs(units, _task_count(data_bytes, threads))
+    bundles = aligned_runs(units, task_count(data_bytes, threads))
     return Plan(units, bundles, len(workers), threads, cached, data_bytes, task_bytes, peak)
 
 
@@ -132,12 +133,22 @@ def decoded_bytes(source: Source) -> int:
 
 @cache
 def machine_memory() -> int:
-    """Most of the memory of this machine or container; the rest is left to other programs."""
+    """Most of the memory of this machine, container or batch job; the rest is left to other programs."""
     total = psutil.virtual_memory().total
-    for limit_file in ("memory.max", "memory/memory.limit_in_bytes"):
+    for limit_file in _cgroup_limit_files():
         with suppress(OSError, ValueError):
-            total = min(total, int(Path("/sys/fs/cgroup", limit_file).read_text()))
+            total = min(total, int(limit_file.read_text()))
     return int(0.8 * total)
+
+
+def _cgroup_limit_files() -> Iterator[Path]:
+    """Of this process's control groups and all those above them, in both versions of the interface."""
+    memberships = Path("/proc/self/cgroup")
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controller, group = line.split(":", 2)
+        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+            for folder in (Path(group), *Path(group).parents):
+                yield Path(f"/sys/fs/cgroup/{controller}/{folder}/{name}")
 
 
 def parse_size(size: int | str) -> int:
@@ -168,9 +179,9 @@ def _threads_within(room: int, task_bytes: int, most: int) -> int:
     return max(1, min(most, room // max(task_bytes, 1)))
 
 
-def _task_count(data_bytes: int, threads: int) -> int:
+def task_count(data_bytes: int, threads: int) -> int:
     fewest, most = (threads * count for count in TASKS_A_THREAD)
-    return min(max(data_bytes // TASK_BYTES, fewest), most, max(MOST_TASKS, 4 * threads))
+    return min(max(data_bytes // TASK_BYTES, fewest), most, max(MOST_TASKS, 2 * threads))
 
 
 def _too_large(worker: Worker, source: Source, extra_bytes: int) -> str:

@@ -4,10 +4,12 @@ import sys
 
 import pytest
 import yaml
+from distributed import Security
 
-from benchmarks.services import ROOT
+from benchmarks.services import ROOT, SeparateCluster
 from daskgmm.engine.cluster_config import load_config, parse_config
 from daskgmm.engine.clusters import open_cluster
+from daskgmm.engine.reader import run_tasks
 from daskgmm.errors import InputError
 
 CONFIGS = ROOT / "cluster_configs"
@@ -45,6 +47,23 @@ def test_job_scripts_use_tls(name, directive, tmp_path, monkeypatch):
     with config.cluster_class()(**config.options, interface="lo") as cluster:
         script = cluster.job_script()
     assert all(part in script for part in (directive, "tls://127.0.0.1", "--tls-key", "--lifetime", "01:00:00"))
+
+
+def test_joining_a_scheduler_over_tls(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    keys, made = tmp_path / ".dask-tls", Security.temporary()
+    keys.mkdir()
+    (keys / "cert.pem").write_text(made.tls_client_cert)
+    (keys / "key.pem").write_text(made.tls_client_key)
+    tls = (f"--tls-ca-file={keys}/cert.pem", f"--tls-cert={keys}/cert.pem", f"--tls-key={keys}/key.pem")
+    with SeparateCluster(tmp_path, "--protocol=tls", *tls) as cluster:
+        cluster.add_worker()
+        config = (CONFIGS / "scheduler.yaml").read_text().replace("tls://scheduler.example:8786", cluster.address)
+        (tmp_path / "join.yaml").write_text(config)
+        with open_cluster(config=tmp_path / "join.yaml") as client:
+            assert client.scheduler.address.startswith("tls://127.0.0.1")
+            assert run_tasks(abs, [-1, 2], "size", client) == [1, 2]
+        assert cluster.scheduler.poll() is None
 
 
 @pytest.mark.parametrize(

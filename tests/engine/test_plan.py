@@ -42,6 +42,8 @@ def test_the_projected_peak_is_under_the_limit(monkeypatch, cores, limit, data_b
 def test_blocks_are_kept_only_when_they_fit():
     assert plan_memory(sized(10, 100 * MB), workers=2, memory_limit="2GB").cached
     assert not plan_memory(sized(10, 1500 * MB), workers=2, memory_limit="2GB").cached
+    assert plan_memory(sized(10, 400 * MB), workers=2, memory_limit="2GB").cached
+    assert not plan_memory(sized(1, 400 * MB), workers=2, memory_limit="2GB").cached  # One worker would get it all.
 
 
 def test_all_cores_are_used_by_fewer_processes_when_memory_is_short(monkeypatch):
