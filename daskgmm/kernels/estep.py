@@ -53,6 +53,10 @@ def _in_float64(block: Block) -> Block:
 def _sweep_complete(block: Block, mixture: Mixture, wanted: Wanted, device: str) -> Expectation:
     if isinstance(mixture.covariance, LowRank):
         return _in_slabs(sweep_factors, block, mixture, wanted, mixture.n_components * mixture.n_factors)
+    if device == "cuda" and block.rows.dtype == np.float32 and len(block):
+        from daskgmm.kernels.gpu.sweep import sweep as sweep_on_gpu
+
+        return sweep_on_gpu(block, mixture, wanted)
     if whitening_once_pays(mixture, block.rows.dtype):
         return _in_slabs(sweep_tied, block, mixture, wanted, mixture.n_features)
     return sweep(block, mixture, wanted)
@@ -73,7 +77,7 @@ def _in_slabs(function: Sweep, block: Block, mixture: Mixture, wanted: Wanted, c
 
 def _redo(block: Block, unscored: np.ndarray, mixture: Mixture, wanted: Wanted, result: Expectation) -> None:
     block = replace(block, kept=None)
-    missing = np.isnan(block.rows.take(unscored, axis=0))
+    missing = np.isnan(block.take(unscored).rows)
     observed = np.einsum("ij->i", missing, dtype=np.intp) < mixture.n_features
     hopeless = [unscored[~observed]]
     if result.filled is not None:

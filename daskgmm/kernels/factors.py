@@ -62,28 +62,35 @@ def sweep_factors(block: Block, mixture: Mixture, wanted: Wanted) -> Expectation
     return result
 
 
-def _posteriors(block: Block, mixture: Mixture, covariance: LowRank) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The factors' means (K, n, q) and covariances (K, n, q, q), and the offsets (n, K)."""
-    missing, (n_components, n_features, n_factors) = np.isnan(block.rows), covariance.loadings.shape
+class Posteriors(NamedTuple):
+    means: np.ndarray  # (K, n, q)
+    covariances: np.ndarray  # (K, n, q, q)
+    explained: np.ndarray  # (n, K), hᵀM⁻¹h
+    log_determinants: np.ndarray  # (n, K), of M
+
+
+def factor_posteriors(rows: np.ndarray, mixture: Mixture, covariance: LowRank) -> Posteriors:
+    missing, (n_components, n_features, n_factors) = np.isnan(rows), covariance.loadings.shape
     starts = runs_of(missing).starts
     observed, run = 1.0 - missing[starts[:-1]], np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    means, spreads, offsets = [], [], []
+    means, spreads, explained, logs = [], [], [], []
     for k in range(n_components):
         terms = (covariance.loadings[k, :, :, None] * covariance.gains[k, :, None, :]).reshape(n_features, -1)
         inner = np.eye(n_factors) + (observed @ terms).reshape(-1, n_factors, n_factors)
-        pulls = np.where(missing, 0, block.rows - mixture.means[k]) @ covariance.gains[k]
+        pulls = np.where(missing, 0, rows - mixture.means[k]) @ covariance.gains[k]
         spreads.append(np.linalg.inv(inner)[run])
         means.append(np.einsum("nab,nb->na", spreads[-1], pulls))
-        offsets.append(((pulls * means[-1]).sum(1) - np.linalg.slogdet(inner)[1][run]) / 2)
-    return np.array(means), np.array(spreads), np.array(offsets).T
+        explained.append((pulls * means[-1]).sum(1))
+        logs.append(np.linalg.slogdet(inner)[1][run])
+    return Posteriors(np.array(means), np.array(spreads), np.array(explained).T, np.array(logs).T)
 
 
 def sweep_factor_gaps(block: Block, mixture: Mixture, wanted: Wanted) -> Expectation:
     """The diagonal sweep takes a gap for μ plus noise; here it gains its share of Wz."""
     covariance, noise_only, *_ = _prepare(mixture)
     missing, (n_components, n_features, n_factors) = np.isnan(block.rows), covariance.loadings.shape
-    factors, spreads, offsets = _posteriors(block, mixture, covariance)
-    result = sweep_diagonal_gaps(block, noise_only, wanted, offsets)
+    factors, spreads, explained, log_determinants = factor_posteriors(block.rows, mixture, covariance)
+    result = sweep_diagonal_gaps(block, noise_only, wanted, (explained - log_determinants) / 2)
     if result.filled is not None and result.probabilities is not None:
         expected = (factors * result.probabilities.T[:, :, None]).transpose(1, 0, 2).reshape(len(block), -1)
         result.filled += missing * (expected @ covariance.loadings.transpose(0, 2, 1).reshape(-1, n_features))

@@ -85,25 +85,38 @@ def _sweep_filled(block: Block, mixture: Mixture, wanted: Wanted, offsets: np.nd
     return result
 
 
-def sweep_dense_gaps(block: Block, mixture: Mixture, wanted: Wanted) -> Expectation:
+class Conditionals(NamedTuple):
+    runs: Runs
+    gaps: Gaps
+    covariances: np.ndarray
+    offsets: np.ndarray
+
+
+def dense_conditionals(rows: np.ndarray, mixture: Mixture) -> Conditionals:
     assert isinstance(mixture.covariance, Dense)
     if "lanes" not in mixture.prepared:
         mixture.prepared["lanes"] = _along_lanes(mixture.means), _along_lanes(mixture.covariance.precisions)
     means, precisions = mixture.prepared["lanes"]
-    missing, (n_features, width) = np.isnan(block.rows), means.shape
-    runs, (rows, features) = runs_of(missing), np.divmod(np.flatnonzero(missing), n_features)
+    missing, (n_features, width) = np.isnan(rows), means.shape
+    runs, (gap_rows, features) = runs_of(missing), np.divmod(np.flatnonzero(missing), n_features)
     covariances = np.empty((int((runs.sizes**2).sum()), precisions.shape[2]))
-    fills, offsets = np.empty((len(rows), width)), np.empty((len(block), width))
+    fills, offsets = np.empty((len(features), width)), np.empty((len(rows), width))
     scratch = np.empty((1 + 2 * n_features, width))
-    condition(
-        np.ascontiguousarray(block.rows), *runs, features, means, precisions, scratch, covariances, fills, offsets
-    )
+    condition(np.ascontiguousarray(rows), *runs, features, means, precisions, scratch, covariances, fills, offsets)
+    return Conditionals(runs, Gaps(gap_rows, features, fills), covariances, offsets)
 
-    result = _sweep_filled(block, mixture, wanted, offsets, Gaps(rows, features, fills))
+
+def diagonal_offsets(indicator: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    return indicator @ ((LOG_2PI + np.log(variances.T)) / 2)
+
+
+def sweep_dense_gaps(block: Block, mixture: Mixture, wanted: Wanted) -> Expectation:
+    runs, gaps, covariances, offsets = dense_conditionals(block.rows, mixture)
+    result = _sweep_filled(block, mixture, wanted, offsets, gaps)
     if result.statistics is not None:
-        shares, totals = np.zeros((len(block), width)), np.zeros_like(precisions)
+        shares, totals = np.zeros_like(offsets), np.zeros((*[mixture.n_features] * 2, covariances.shape[1]))
         shares[:, : mixture.n_components] = weighted_shares(result, block)
-        add_covariances(*runs, features, covariances, shares, totals)
+        add_covariances(*runs, gaps.features, covariances, shares, totals)
         totals = totals.sum(2)[None] if mixture.family.tied else np.moveaxis(totals, 2, 0)[: mixture.n_components]
         result.statistics = replace(result.statistics, second=result.statistics.second + totals)
     return result
@@ -115,7 +128,7 @@ def sweep_diagonal_gaps(
     missing, variances = np.isnan(block.rows), mixture.variances
     rows, features = np.divmod(np.flatnonzero(missing), mixture.n_features)
     indicator = missing.astype(np.float64)
-    offsets = offsets + indicator @ ((LOG_2PI + np.log(variances.T)) / 2)
+    offsets = offsets + diagonal_offsets(indicator, variances)
     result = _sweep_filled(block, mixture, wanted, offsets, Gaps(rows, features, mixture.means.T[features]))
     if result.statistics is not None:
         unobserved = weighted_shares(result, block).T @ indicator

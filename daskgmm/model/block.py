@@ -63,7 +63,7 @@ class Block:
             positions = self.positions[which]
         return replace(
             self,
-            rows=self.rows[which],
+            rows=self.rows[which] if isinstance(which, slice) else _gather(self.rows, which),
             positions=positions,
             weights=None if self.weights is None else self.weights[which],
             labels=None if self.labels is None else self.labels[which],
@@ -84,6 +84,11 @@ class Block:
         index = {value: code for code, value in enumerate(classes)}
         codes = np.array([*(index.get(value, UNLABELLED) for value in self.classes), UNLABELLED], np.int32)
         return replace(self, labels=codes[self.labels], classes=classes)
+
+
+def _gather(rows: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`take` is several times faster than indexing, but would first copy all of an array that is not in C order."""
+    return rows.take(indices, axis=0) if rows.flags.c_contiguous else np.ascontiguousarray(rows[indices])
 
 
 def concatenate(blocks: list[Block]) -> Block:

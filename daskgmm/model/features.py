@@ -73,7 +73,7 @@ class Features:
         """Rows in the user's units, in the model's. Transformed rows are float64."""
         if not self.transforms:
             return rows
-        rows = rows.astype(np.float64)
+        rows = rows.astype(np.float64, order="F")
         for column, transform in self._by_column():
             values = rows[:, column]
             if transform.kind == "log" and (values <= 0).any():
@@ -88,7 +88,7 @@ class Features:
         """Rows in the model's units, in the user's."""
         if not self.transforms:
             return rows
-        rows = rows.astype(np.float64)
+        rows = rows.astype(np.float64, order="F")
         for column, transform in self._by_column():
             rows[:, column] = transform.inverse(rows[:, column])
         return rows

@@ -1,6 +1,6 @@
 """The M-step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,26 +30,36 @@ class Regularizer:
     pooling: float = 0.0
     decorrelation: float = 0.0
 
-    @property
-    def monotone(self) -> bool:
-        """Whether EM still never lowers the likelihood."""
-        return not (self.added or self.pooling or self.decorrelation)
-
     def floor_for(self, family: Family) -> np.ndarray | None:
         if self.floor is None or not family.spherical:
             return self.floor
         return np.full_like(self.floor, self.floor.min())
 
     def apply(self, covariance: Covariance, family: Family, weights: np.ndarray) -> Covariance:
-        if self.pooling or self.decorrelation:
-            covariance = self._shrunk(covariance, np.ones(1) if family.tied else weights)
-        if self.added:
-            covariance = covariance.plus_diagonal(self.added)
-        return self.clip(covariance, family)
+        return self.clip(self._inflated(covariance, family, weights), family)
+
+    def tilt(self, statistics: Statistics, before: Mixture, after: Mixture) -> float:
+        """What to add to the gain in likelihood from `before` to `after`, so that no EM step loses.
+
+        Adding to a covariance acts as extra scatter in the statistics; this is the change in its Q function.
+        """
+        if not (self.added or self.pooling or self.decorrelation):
+            return 0.0
+        family, mass = before.family, statistics.mass
+        raw = family.estimate(statistics.centred())
+        excess = fields_of(self._inflated(raw, family, mass / mass.sum()))[-1] - fields_of(raw)[-1]
+        scatter = (excess.T * (mass.sum() if family.tied else mass)).T
+        extra = replace(statistics * 0.0, second=scatter)
+        return (before.covariance.expected_deviance(extra) - after.covariance.expected_deviance(extra)) / 2
 
     def clip(self, covariance: Covariance, family: Family) -> Covariance:
         floor = self.floor_for(family)
         return covariance if floor is None else covariance.clipped(floor)
+
+    def _inflated(self, covariance: Covariance, family: Family, weights: np.ndarray) -> Covariance:
+        if self.pooling or self.decorrelation:
+            covariance = self._shrunk(covariance, np.ones(1) if family.tied else weights)
+        return covariance.plus_diagonal(self.added) if self.added else covariance
 
     def _shrunk(self, covariance: Covariance, weights: np.ndarray) -> Covariance:
         own = 1 - self.pooling

@@ -26,6 +26,12 @@ class Statistics:
     second: np.ndarray
     latent: np.ndarray | None = None
 
+    def __post_init__(self) -> None:
+        # One memory layout, or sums could round differently after a trip through a checkpoint or the network.
+        for name, array in vars(self).items():
+            if array is not None and not array.flags.c_contiguous:
+                object.__setattr__(self, name, np.ascontiguousarray(array))
+
     def __add__(self, other: Self) -> Self:
         other = other.about(self.anchor)
         latent = None if self.latent is None else self.latent + other.latent

@@ -1,0 +1,208 @@
+"""What the estimators share: running a fit, and reading a fitted model out as scikit-learn's attributes."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils import check_random_state
+
+from daskgmm.engine.reader import Reader, active_client
+from daskgmm.estimators.outputs import apply_to, fill_gaps
+from daskgmm.fitting import job
+from daskgmm.fitting.events import Listener
+from daskgmm.fitting.outcome import Outcome
+from daskgmm.fitting.settings import Settings
+from daskgmm.inference.scoring import Scorer
+from daskgmm.kernels.devices import require_device
+from daskgmm.model.block import Block
+from daskgmm.model.covariances import Dense, LowRank
+from daskgmm.model.fitted import FittedModel
+from daskgmm.sources.opening import open_for_model
+from daskgmm.sources.source import Source
+from daskgmm.storage.archive import Location
+from daskgmm.storage.checkpoint import Checkpoint
+from daskgmm.storage.model_file import save_model
+
+
+def unless_auto(value: Any) -> Any:
+    return None if isinstance(value, str) and value == "auto" else value
+
+
+def seed_from(random_state: Any) -> int:
+    """None is seed 0, so that a fit is reproducible and can be resumed."""
+    if random_state is None or isinstance(random_state, Integral):
+        return int(random_state or 0)
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def run_fit(source: Source, settings: Settings, show_every: int, checkpoint: Location | None) -> Outcome:
+    """`show_every` is the iterations in memory to a line of progress, or 0 for none."""
+    listeners: list[Listener] = []
+    client, resume = active_client(), None
+    with ExitStack() as stack:
+        if checkpoint is not None:
+            saver = stack.enter_context(Checkpoint(checkpoint, source, settings))
+            listeners, resume = [saver], saver.load()
+        if show_every or client is not None:
+            from daskgmm.report.watching import watch
+
+            listeners += stack.enter_context(watch(source, client, show=bool(show_every), interval=show_every or 1))
+        outcome = job.fit(source, settings, client=client, listeners=listeners, resume=resume)
+    if checkpoint is not None:
+        Checkpoint.remove(checkpoint)
+    for text in (*source.notices, *outcome.warnings):
+        warnings.warn(text, ConvergenceWarning if "did not converge" in text else UserWarning, stacklevel=4)
+    return outcome
+
+
+@dataclass(frozen=True)
+class Column:
+    """One of a Scorer's results, as a picklable function of a block."""
+
+    scorer: Scorer
+    name: str
+
+    def __call__(self, block: Block) -> np.ndarray:
+        return self.scorer(block)[self.name]
+
+
+class FittedMixture(BaseEstimator):
+    """The fitted attributes are views of `model_`, and are worked out only when read."""
+
+    model_: FittedModel
+    device: str
+    missing: str
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
+
+    def _shared_settings(self, source: Source) -> dict[str, Any]:
+        parameters = vars(self)
+        return {
+            **{name: unless_auto(parameters[name]) for name in ("tol", "reg_covar", "max_iter", "n_init", "n_factors")},
+            **{name: parameters[name] for name in ("algorithm", "device")},
+            "components": (parameters["n_components"],),
+            "covariance_types": (parameters["covariance_type"],),
+            "missing": source.missing or self.missing,
+            "seed": seed_from(parameters["random_state"]),
+        }
+
+    @staticmethod
+    def _stored(model: FittedModel) -> dict[str, Any]:
+        """The parameters, common to both estimators, that a model was fitted with."""
+        settings, names = (
+            model.facts.get("settings", {}),
+            ("tol", "reg_covar", "max_iter", "n_init", "algorithm", "missing"),
+        )
+        return {
+            **{name: settings[name] for name in names if settings.get(name) is not None},
+            "covariance_type": model.mixture.family.name,
+            "n_factors": model.mixture.n_factors or "auto",
+            "random_state": settings.get("seed"),
+        }
+
+    def _adopt(self, model: FittedModel, passes: int = 0) -> Self:
+        self.model_, self.n_passes_, self.n_features_in_ = model, passes, model.mixture.n_features
+        self.converged_, self.n_iter_ = model.facts.get("converged", True), model.facts.get("n_iter", 0)
+        self.history_ = list(model.facts.get("history", ()))
+        self.log_likelihood_ = model.facts.get("log_likelihood", np.nan)
+        vars(self).pop("feature_names_in_", None)
+        if model.features.named:
+            self.feature_names_in_ = np.array(model.features.names, object)
+        return self
+
+    @property
+    def _model(self) -> FittedModel:
+        if "model_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+        return self.model_
+
+    @property
+    def weights_(self) -> np.ndarray:
+        return self._model.mixture.weights
+
+    @property
+    def means_(self) -> np.ndarray:
+        return self._model.mixture.means
+
+    @property
+    def covariances_(self) -> np.ndarray:
+        return self._packed(lambda dense: dense.matrices, lambda variances: variances)
+
+    @property
+    def precisions_(self) -> np.ndarray:
+        return self._packed(lambda dense: dense.precisions, np.reciprocal)
+
+    @property
+    def precisions_cholesky_(self) -> np.ndarray:
+        return self._packed(lambda dense: dense.whiteners.transpose(0, 2, 1), lambda variances: variances**-0.5)
+
+    @property
+    def loadings_(self) -> np.ndarray:
+        return self._factors().loadings
+
+    @property
+    def noise_variances_(self) -> np.ndarray:
+        return self._factors().noise
+
+    def _factors(self) -> LowRank:
+        if not isinstance(covariance := self._model.mixture.covariance, LowRank):
+            raise AttributeError("Only covariance_type='factor' has loadings and noise variances.")
+        return covariance
+
+    def _packed(self, of_dense: Callable[[Dense], Any], of_diagonal: Callable[[np.ndarray], Any]) -> np.ndarray:
+        family, covariance = self._model.mixture.family, self._model.mixture.covariance
+        if isinstance(covariance, LowRank):
+            covariance = Dense(covariance.to_matrices())
+        return family.pack(of_dense(covariance) if isinstance(covariance, Dense) else of_diagonal(covariance.variances))
+
+    def _open(self, X: Any, **options: Any) -> Source:
+        require_device(self.device)
+        return open_for_model(X, self._model.features, who=type(self).__name__, **options)
+
+    def _column(self, name: str, **asked: Any) -> Column:
+        return Column(Scorer(self._model, **{"components": False, **asked}, device=self.device), name)
+
+    def _per_row(self, X: Any, name: str, **asked: Any) -> Any:
+        return apply_to(X, self._open(X), self._column(name, **asked))
+
+    def _total(self, source: Source, function: Callable[[Block], np.ndarray]) -> np.ndarray:
+        with Reader(source, client=None if source.in_memory else active_client(), cache=False) as reader:
+            return reader.reduce(function, "score")
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each row's probability of each component, or of each class; NaN for a row with nothing observed."""
+        return self._per_row(X, "probability", probabilities=True)
+
+    def score_samples(self, X: Any) -> Any:
+        """Each row's log-density over the features that it has, in the user's units."""
+        return self._per_row(X, "log_density")
+
+    def impute(self, X: Any) -> Any:
+        """The features, with each gap filled by its mean given the rest of the row."""
+        return fill_gaps(X, self._open(X), self._column("filled", impute=True))
+
+    def anomaly_threshold(self, rate: float) -> float:
+        """The log-density below which the share `rate` of the training rows lies."""
+        return self._model.anomaly_threshold(rate)
+
+    def anomalies(self, X: Any, rate: float) -> Any:
+        """Whether each row is under that threshold. A row with gaps is judged by the features that it has."""
+        return self._per_row(X, "anomaly", anomaly_rate=rate)
+
+    def save(self, path: Location) -> None:
+        """Write the model, atomically, to a file that `daskgmm.load` reads. It holds no data rows."""
+        save_model(self._model, path)

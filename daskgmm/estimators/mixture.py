@@ -1,0 +1,260 @@
+"""GaussianMixture."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import DensityMixin
+
+from daskgmm.errors import InputError
+from daskgmm.estimators.base import FittedMixture, run_fit, seed_from
+from daskgmm.fitting.criteria import information_criteria
+from daskgmm.fitting.settings import GivenStart, Settings, start_from_model
+from daskgmm.inference.scoring import LikelihoodTotals
+from daskgmm.model.covariances import Covariance, Dense, Diagonal, LowRank
+from daskgmm.model.families import family_named
+from daskgmm.model.features import Features
+from daskgmm.model.fitted import FittedModel
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.validation import checked_array, checked_mixture, checked_spread, checked_weights
+from daskgmm.sources.opening import open_data
+from daskgmm.sources.source import Source
+from daskgmm.storage.archive import Location
+
+
+class GaussianMixture(DensityMixin, FittedMixture):
+    """A Gaussian mixture fitted to all the rows of data of any size, with scikit-learn's interface.
+
+    X may be a path or URL, an `open_data` result, or a NumPy, pandas, Dask, Zarr or xarray object. NaN is a gap.
+    The active Dask client does the work if there is one, and local threads if not. Lazy input gives lazy output.
+
+    Parameters
+    ----------
+    n_components : int
+    covariance_type : {"full", "tied", "diag", "spherical", "tied_diag", "tied_spherical", "factor"}
+    tol : "auto" or float
+        In nats a row. Under `algorithm="em"` a number bounds the last gain; otherwise, the gain that remains.
+    reg_covar : "auto" or float
+        "auto" is a floor on variance that follows the data's units and resolution. A number is added to diagonals.
+    max_iter : "auto" or int
+        The most iterations on all the rows.
+    n_init : "auto" or int
+        The number of starts.
+    init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data", "linspace"}
+    weights_init, means_init, precisions_init : arrays in the shapes of the fitted attributes, optional
+    random_state : int, RandomState, Generator or None
+        None fits as 0 does, and makes `sample` differ from call to call.
+    warm_start : bool
+        Start each `fit` from the last one's parameters.
+    verbose : int
+        Show progress on stderr.
+    verbose_interval : int
+        When iterations need no pass over the data, show one line for this many.
+    algorithm : {"auto", "em"}
+        "auto" reaches a converged fit in the fewest passes. "em" is textbook EM, one pass an iteration.
+    n_factors : "auto" or int
+        For `covariance_type="factor"`. "auto" is a quarter of the features, from 1 to 10.
+    missing : {"marginalize", "drop", "error"}
+        What `fit` does about gaps.
+    device : {"cpu", "cuda"}
+    checkpoint : path or URL, optional
+        Saved after every pass, resumed from if it exists, and removed when the fit ends.
+
+    Attributes
+    ----------
+    weights_, means_, covariances_, precisions_, precisions_cholesky_ : float64 arrays in scikit-learn's shapes
+        Components are in order of weight unless a start was given, and in transformed units.
+    loadings_ : (n_components, n_features, n_factors), and noise_variances_ : (n_components, n_features)
+    converged_, n_iter_, lower_bound_, lower_bounds_, n_features_in_, feature_names_in_ : as in scikit-learn
+    log_likelihood_ : the total, of the fitted parameters on all the rows
+    history_ : the mean log-likelihood at the start and after each iteration
+    n_passes_ : reads of the whole data
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float | str = "auto",
+        reg_covar: float | str = "auto",
+        max_iter: int | str = "auto",
+        n_init: int | str = "auto",
+        init_params: str = "auto",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        algorithm: str = "auto",
+        n_factors: int | str = "auto",
+        missing: str = "marginalize",
+        device: str = "cpu",
+        checkpoint: Location | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.algorithm = algorithm
+        self.n_factors = n_factors
+        self.missing = missing
+        self.device = device
+        self.checkpoint = checkpoint
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit by maximum likelihood. `sample_weight` gives the same parameters as repeating rows would."""
+        source = open_data(X, weights=sample_weight)
+        if source.labelled:
+            raise InputError("This data was opened with labels. Use GaussianDiscriminant, or open it without them.")
+        outcome = run_fit(source, self._settings(source), self.verbose and self.verbose_interval, self.checkpoint)
+        return self._adopt(outcome.model, outcome.state.passes)
+
+    def _settings(self, source: Source) -> Settings:
+        settings = Settings(**self._shared_settings(source), init=self.init_params)
+        if self.warm_start and self.__sklearn_is_fitted__():
+            return start_from_model(settings, self.model_, source.features)
+        if self.weights_init is None and self.means_init is None and self.precisions_init is None:
+            return settings
+        family, shape, covariance = family_named(self.covariance_type), (self.n_components, len(source.features)), None
+        if self.precisions_init is not None:
+            if family.form is LowRank:
+                raise InputError("precisions_init cannot start factor analysers. Give means_init, or use warm_start.")
+            given = checked_spread(f"{family.name} precision", self.precisions_init, family, *shape)
+            covariance = Dense(given.precisions) if isinstance(given, Dense) else Diagonal(1 / given.variances)
+        weights = None if self.weights_init is None else checked_weights(self.weights_init, self.n_components)
+        means = None if self.means_init is None else checked_array("means", self.means_init, shape)
+        return replace(settings, start=GivenStart(weights, means, covariance))
+
+    def _adopt(self, model: FittedModel, passes: int = 0) -> Self:
+        super()._adopt(model, passes)
+        # Textbook EM keeps scikit-learn's meaning: the bound is from before the last M-step.
+        lagging = model.facts.get("settings", {}).get("algorithm") == "em"
+        self.lower_bounds_ = self.history_[: self.n_iter_] if lagging else self.history_[-self.n_iter_ :]
+        self.lower_bound_ = self.lower_bounds_[-1] if self.lower_bounds_ else -np.inf
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def predict(self, X: Any) -> Any:
+        """Each row's likeliest component; -1 for a row with nothing observed."""
+        return self._per_row(X, "component", components=True)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-density of the rows that have anything observed."""
+        log_likelihood, _, n_rows = self._totals(X, sample_weight)
+        return log_likelihood / n_rows
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion; lower is better."""
+        return self._criteria(X, sample_weight)["bic"]
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Akaike's information criterion; lower is better."""
+        return self._criteria(X, sample_weight)["aic"]
+
+    def icl(self, X: Any, sample_weight: Any = None) -> float:
+        """BIC plus a penalty on rows whose component is in doubt; lower is better."""
+        return self._criteria(X, sample_weight)["icl"]
+
+    def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
+        log_likelihood, ambiguity, n_rows = self._totals(X, sample_weight)
+        return information_criteria(log_likelihood, ambiguity, self._n_parameters(), n_rows)
+
+    def _n_parameters(self) -> int:
+        return self._model.mixture.n_parameters
+
+    def _totals(self, X: Any, sample_weight: Any) -> tuple[float, float, float]:
+        source = self._open(X, weights=sample_weight)
+        totals = self._total(source, LikelihoodTotals(self._model, self.device))
+        log_likelihood, ambiguity, weight, n_rows = totals.tolist()
+        if not n_rows:
+            raise InputError("There are no rows to score (n_samples = 0). Check the data and its options.")
+        scale = n_rows / weight if source.weighting == "relative" else 1.0
+        return log_likelihood * scale, ambiguity * scale, weight * scale
+
+    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Independent rows in the user's units, and their components."""
+        model, state = self._model, self.random_state
+        if n_samples < 1:
+            raise InputError(f"Invalid value for 'n_samples': {n_samples}. Ask for at least one row.")
+        return model.draw(
+            n_samples, np.random.default_rng(seed_from(np.random.mtrand._rand if state is None else state))
+        )
+
+    @classmethod
+    def from_model(cls, model: FittedModel, passes: int = 0) -> Self:
+        """The estimator for a model from a file or a selection, with the settings that it was fitted under."""
+        settings = model.facts.get("settings", {})
+        return cls(model.mixture.n_components, init_params=settings.get("init", "auto"), **cls._stored(model))._adopt(
+            model, passes
+        )
+
+    @classmethod
+    def from_parameters(
+        cls,
+        weights: Any,
+        means: Any,
+        covariances: Any = None,
+        covariance_type: str = "full",
+        *,
+        loadings: Any = None,
+        noise_variances: Any = None,
+        feature_names: Any = None,
+    ) -> Self:
+        """A fitted model from arrays in the shapes of the fitted attributes."""
+        if np.ndim(means) != 2:
+            raise InputError(f"means has the shape {np.shape(means)}. Give one row for each component.")
+        family, shape = family_named("factor" if loadings is not None else covariance_type), np.shape(means)
+        covariance: Covariance
+        if family.form is LowRank:
+            covariance = LowRank(np.array(loadings, float, ndmin=3), np.array(noise_variances, float))
+        else:
+            covariance = checked_spread("covariances", covariances, family, *shape)
+        mixture = checked_mixture(Mixture(family, checked_weights(weights, shape[0]), np.asarray(means), covariance))
+        features = Features.unnamed(shape[1]) if feature_names is None else Features(tuple(map(str, feature_names)))
+        if len(features) != shape[1]:
+            raise InputError(f"There are {len(features)} feature names for {shape[1]} features. Give one for each.")
+        return cls.from_model(FittedModel(mixture, features))
+
+    @classmethod
+    def from_sklearn(cls, model: Any) -> Self:
+        """From a fitted `sklearn.mixture.GaussianMixture`."""
+        names = getattr(model, "feature_names_in_", None)
+        return cls.from_parameters(
+            model.weights_, model.means_, model.covariances_, model.covariance_type, feature_names=names
+        )
+
+    def to_sklearn(self) -> Any:
+        """The same density as a fitted `sklearn.mixture.GaussianMixture`, in the nearest family that it has."""
+        from sklearn.mixture import GaussianMixture as Theirs
+
+        model = self._model
+        if model.features.transforms:
+            raise InputError(
+                f"This model transforms {', '.join(model.features.transforms)}, and scikit-learn's would not. "
+                "Transform the data yourself and fit without transforms."
+            )
+        family, count = model.mixture.family, model.mixture.n_components
+        theirs = Theirs(count, covariance_type="full" if family.form is LowRank else family.name.removeprefix("tied_"))
+        for name in ("covariances_", "precisions_", "precisions_cholesky_"):
+            values = getattr(self, name)
+            setattr(theirs, name, np.array([values] * count if family.name.startswith("tied_") else values))
+        theirs.weights_, theirs.means_ = self.weights_.copy(), self.means_.copy()
+        for name in ("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "n_features_in_", "feature_names_in_"):
+            if hasattr(self, name):
+                setattr(theirs, name, getattr(self, name))
+        return theirs

@@ -1,0 +1,123 @@
+"""Discriminant analysis: the closed-form fit, and shrinkage chosen by cross-validation on the sample."""
+
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskgmm.engine.threads import thread_map
+from daskgmm.fitting.climbing import climb
+from daskgmm.fitting.points import Point, Rows
+from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.settings import Shape
+from daskgmm.fitting.starts import Starter, covariance_from_variances
+from daskgmm.fitting.state import Evaluation, Track
+from daskgmm.fitting.stopping import CONVERGED
+from daskgmm.inference.scoring import class_probabilities
+from daskgmm.kernels.estep import expect
+from daskgmm.kernels.result import Wanted
+from daskgmm.model.block import Block
+from daskgmm.model.covariances import Dense, SingularCovariance
+from daskgmm.model.mixture import LOG_2PI, Mixture
+from daskgmm.model.mstep import Regularizer, maximize
+
+_FOLDS = 5
+_MOST_ROWS = 30_000
+_POOLINGS = (0.0, 0.01, 0.05, 0.2, 0.5, 0.75, 0.9, 0.97, 1.0)
+_DECORRELATIONS = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
+
+
+def closed_form(shape: Shape, problem: Problem, regularizer: Regularizer) -> Track | None:
+    """With every row labelled and complete and a component a class, the survey's moments are the whole fit."""
+    moments, n_features = problem.survey.class_moments, len(problem.survey.low)
+    if moments is None or shape.n_components > 1 or shape.n_factors:
+        return None
+    moments, count = moments * (1 / moments.mass.sum()), len(moments.mass)
+    placeholder = covariance_from_variances(shape._replace(n_components=count), np.ones(n_features), problem.rng())
+    mixture = maximize(
+        moments, Mixture(shape.family, moments.mass, moments.anchor, placeholder, np.arange(count)), regularizer
+    )
+    score = mixture.expected_log_likelihood(moments) - n_features * LOG_2PI / 2
+    return Track(regularizer, (), Evaluation(Point(mixture, score, moments)), CONVERGED, 1, (score,))
+
+
+def with_shrinkage(regularizer: Regularizer, shape: Shape, shrinkage: float) -> Regularizer:
+    """A tied covariance is the pooled one already, so it shrinks toward its diagonal."""
+    return (
+        replace(regularizer, decorrelation=shrinkage) if shape.family.tied else replace(regularizer, pooling=shrinkage)
+    )
+
+
+class _Fold(NamedTuple):
+    trained: Point
+    held: Block
+
+
+def validate(
+    shape: Shape, problem: Problem, base: Regularizer, spread: np.ndarray
+) -> tuple[Regularizer, dict[str, Any]]:
+    """The regularizer with its shrinkage, and how the classifier does on rows that it was not fitted to."""
+    shrinkage, n_classes = problem.settings.shrinkage, len(problem.survey.classes)
+    regularizer = base if shrinkage is None else with_shrinkage(base, shape, shrinkage)
+    guarded = replace(base, pooling=0.5, decorrelation=0.01) if shrinkage is None else regularizer
+    folds = _folds(shape, problem, guarded, spread)
+    if not folds:
+        return guarded, {}
+
+    @cache
+    def predictions(pooling: float, decorrelation: float) -> np.ndarray:
+        trial = replace(base, pooling=pooling, decorrelation=decorrelation)
+        return np.concatenate(thread_map(lambda fold: _predict(fold, trial, n_classes), folds))
+
+    truth = np.concatenate([fold.held.labels for fold in folds])
+    weights = np.concatenate([np.ones(len(f.held)) if f.held.weights is None else f.held.weights for f in folds])
+
+    def loss(pooling: float, decorrelation: float) -> float:
+        """The Brier score: smoother than accuracy, and unlike the log loss not ruled by a few confident errors."""
+        predicted = predictions(pooling, decorrelation)
+        return float(weights @ ((predicted**2).sum(1) - 2 * predicted[np.arange(len(truth)), truth]))
+
+    if shrinkage is None:
+        decorrelation = min(_DECORRELATIONS if shape.family.form is Dense else (0.0,), key=lambda d: loss(1.0, d))
+        pooling = 0.0 if shape.family.tied else min(_POOLINGS, key=lambda p: loss(p, decorrelation))
+        regularizer = replace(base, pooling=pooling, decorrelation=decorrelation)
+    guesses = predictions(regularizer.pooling, regularizer.decorrelation).argmax(1)
+    return regularizer, {
+        "accuracy": float(np.average(guesses == truth, weights=weights)),
+        "confusion": np.bincount(truth * n_classes + guesses, minlength=n_classes**2).reshape(n_classes, -1).tolist(),
+        "rows": len(truth),
+        "folds": len(folds),
+    }
+
+
+def _folds(shape: Shape, problem: Problem, regularizer: Regularizer, spread: np.ndarray) -> list[_Fold]:
+    """Each class's rows are dealt to the folds in turn. Unlabelled rows are only ever trained on."""
+    block = problem.sample.head(_MOST_ROWS).block
+    assert block.labels is not None
+    labels, fold_of = block.labels, np.empty(len(block), np.intp)
+    fold_of[np.argsort(labels, kind="stable")] = np.arange(len(block)) % _FOLDS
+    fold_of[labels < 0] = -1
+    if np.count_nonzero(labels >= 0) < 2 * _FOLDS:
+        return []
+    iterations = (
+        0 if problem.survey.class_moments is not None and shape.n_components == 1 and not shape.n_factors else 15
+    )
+
+    def train(fold: int) -> _Fold:
+        rows = Rows(block.take(np.flatnonzero(fold_of != fold)), len(block))
+        start = Starter(rows.block, shape, regularizer, spread).within_classes(0, problem.rng(fold))
+        trained = climb(rows.evaluate, rows.evaluate(start), regularizer, iterations, 1e-3).end
+        return _Fold(trained, block.take(np.flatnonzero(fold_of == fold)))
+
+    return thread_map(train, range(_FOLDS))
+
+
+def _predict(fold: _Fold, regularizer: Regularizer, n_classes: int) -> np.ndarray:
+    try:
+        mixture = maximize(fold.trained.statistics, fold.trained.mixture, regularizer)
+        probabilities = expect(replace(fold.held, labels=None), mixture, Wanted(probabilities=True)).probabilities
+    except SingularCovariance:
+        return np.full((len(fold.held), n_classes), 10.0)  # Worse than any probabilities.
+    assert probabilities is not None
+    return class_probabilities(probabilities, mixture, n_classes)

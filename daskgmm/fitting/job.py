@@ -1,0 +1,155 @@
+"""A whole fit: survey the data, make starts on its sample, iterate on all the rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from daskgmm.engine.reader import Reader
+from daskgmm.engine.threads import serial_blas, thread_stream
+from daskgmm.errors import InputError
+from daskgmm.fitting import classes
+from daskgmm.fitting.cleaning import Cleaner
+from daskgmm.fitting.criteria import leader
+from daskgmm.fitting.events import Event, Listener, Notice, PhaseStarted, Progress, StateReached
+from daskgmm.fitting.loop import run_em
+from daskgmm.fitting.outcome import Outcome
+from daskgmm.fitting.passes import HELD_OUT_ONE_IN, Passes
+from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.seeding import collapse_error, first_tracks, regularization
+from daskgmm.fitting.settings import Settings, Shape
+from daskgmm.fitting.state import FitState, Track
+from daskgmm.fitting.survey import Survey, Surveyor, conclude, first_share, sample_size
+from daskgmm.kernels.devices import describe_path, require_device
+from daskgmm.kernels.estep import warm_up
+from daskgmm.model.covariances import Dense, SingularCovariance
+from daskgmm.sources.source import Source
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def fits_in_sample(source: Source, settings: Settings) -> bool:
+    """Whether one read is sure to be enough."""
+    n_features = len(source.features)
+    return source.n_rows <= sample_size(settings, settings.shapes(n_features), n_features)
+
+
+def task_bytes(source: Source, settings: Settings) -> int:
+    """The size of one task's parameters and statistics, for the memory plan."""
+    n_features, total = len(source.features), 0
+    for family, n_components, n_factors in settings.shapes(n_features):
+        spread = n_features if family.form is Dense else 1 + 2 * n_factors
+        total += 8 * n_features * (3 * n_components + 2 * (1 if family.tied else n_components) * spread)
+    return total * (settings.n_init or 1 if settings.algorithm == "em" else 1)
+
+
+def fit(
+    source: Source,
+    settings: Settings,
+    *,
+    client: "Client | None" = None,
+    listeners: Sequence[Listener] = (),
+    resume: FitState | None = None,
+    assess: bool = False,
+) -> Outcome:
+    """`assess` asks for a classifier's held-out accuracy even when its shrinkage is given."""
+
+    def emit(event: Event) -> None:
+        for listener in listeners:
+            listener(event)
+
+    require_device(settings.device)
+    shapes = settings.shapes(len(source.features))
+    _refuse_early(source, settings, shapes)
+    if client is not None:
+        warm_up(source.dtype)
+    cleaner = Cleaner(source.features.names, settings.missing, settings.unlabeled_weight)
+    cache, extra_bytes = not fits_in_sample(source, settings), task_bytes(source, settings)
+    with serial_blas(), Reader(source, client=client, prepare=cleaner, cache=cache, extra_bytes=extra_bytes) as reader:
+        passes = Passes(reader, emit, source.opening_passes if resume is None else resume.passes)
+        if (state := resume) is None:
+            emit(PhaseStarted("survey"))
+            state = FitState(_survey(source, settings, shapes, passes), passes.count)
+            emit(StateReached(state))
+        survey = state.survey
+        population = survey.weight if source.weighting == "counts" or source.weighting is None else survey.n_rows
+        problem = Problem(settings, survey, population, settings.criterion == "heldout" and len(shapes) > 1)
+        if path := describe_path(
+            settings.device, survey.sample.rows.dtype, shapes[0].family.name, survey.n_incomplete > 0
+        ):
+            emit(Notice(path))
+        if not state.tracks:
+            emit(PhaseStarted("starts"))
+            state = (
+                _start_classifier(state, shapes[0], problem, assess)
+                if source.labelled
+                else _start(state, shapes, problem, emit)
+            )
+            emit(StateReached(state))
+        emit(PhaseStarted("iterate"))
+        if problem.holding_out and state.final is None:
+            state = run_em(state, problem, passes, emit if listeners else None)
+            winner = leader(state.tracks, problem)
+            state = replace(state, final=Track(winner.regularizer, (winner.mixture,), agreement=winner.agreement))
+        problem = replace(problem, holding_out=False)
+        outcome = Outcome(source, problem, run_em(state, problem, passes, emit if listeners else None))
+        emit(PhaseStarted("finish"))
+        outcome.model  # noqa: B018  Made while BLAS is still on one thread.
+    return outcome
+
+
+def _refuse_early(source: Source, settings: Settings, shapes: list[Shape]) -> None:
+    if source.labelled and (len(shapes) > 1 or settings.start is not None or settings.init != "auto"):
+        raise InputError("With labels, give one number of components a class, one covariance type and no start.")
+    if 0 < source.n_rows < max(settings.components):
+        raise _too_few_rows(source.n_rows, settings)
+
+
+def _too_few_rows(n_rows: int, settings: Settings) -> InputError:
+    return InputError(
+        f"{max(settings.components)} components cannot be fitted to {n_rows} rows (n_samples = {n_rows}). "
+        "Use fewer components or more data."
+    )
+
+
+def _survey(source: Source, settings: Settings, shapes: list[Shape], passes: Passes) -> Survey:
+    size = sample_size(settings, shapes, len(source.features))
+    surveyor = Surveyor(source.features, shapes[0], settings.seed, size, first_share(source, settings, size))
+    pooled = shapes[0].family.name == "tied"
+    survey = conclude(passes.read(surveyor, "survey"), source.features, pooled)
+    if len(survey.sample) < min(survey.n_rows, size / 3):  # Far more rows were left out than was allowed for.
+        surveyor = replace(surveyor, share=1.1 * size / survey.n_rows)
+        survey = conclude(passes.read(surveyor, "survey"), source.features, pooled)
+    if survey.n_rows < max(settings.components):
+        raise _too_few_rows(survey.n_rows, settings)
+    if source.labelled and len(survey.classes) < 2:
+        count = len(survey.classes)
+        raise InputError(f"The labelled rows have {count} class{'es' * (count != 1)}. A classifier needs two or more.")
+    return survey
+
+
+def _start(state: FitState, shapes: list[Shape], problem: Problem, emit: Listener) -> FitState:
+    if problem.holding_out and not max(problem.settings.components) <= len(problem.training) < len(problem.sample):
+        raise InputError(f"There are too few rows to hold out one in {HELD_OUT_ONE_IN}. Use the criterion bic.")
+
+    def begin(shape: Shape) -> tuple[list[Track], list[str]]:
+        return first_tracks(shape, problem, *regularization(shape, problem), len(shapes))
+
+    for done, (tracks, warnings) in enumerate(thread_stream(begin, shapes, ahead=len(shapes)), start=1):
+        state = replace(state, tracks=(*state.tracks, *tracks), warnings=(*state.warnings, *warnings))
+        emit(Progress(done, len(shapes)))
+    return state
+
+
+def _start_classifier(state: FitState, shape: Shape, problem: Problem, assess: bool) -> FitState:
+    (regularizer, spread), shrinkage = regularization(shape, problem), problem.settings.shrinkage
+    try:
+        if shrinkage is None or assess:
+            regularizer, validation = classes.validate(shape, problem, regularizer, spread)
+            state = replace(state, validation=validation)
+        else:
+            regularizer = classes.with_shrinkage(regularizer, shape, shrinkage)
+        track = classes.closed_form(shape, problem, regularizer)
+    except SingularCovariance:
+        raise collapse_error() from None
+    return replace(state, tracks=(track,) if track else tuple(first_tracks(shape, problem, regularizer, spread, 1)[0]))

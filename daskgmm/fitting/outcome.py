@@ -1,0 +1,130 @@
+"""A finished fit: its model, its summary, and the rows that a report draws."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from daskgmm import __version__
+from daskgmm.engine.threads import thread_map
+from daskgmm.fitting.criteria import criteria_of, criterion_of, leader
+from daskgmm.fitting.diagnostics import warnings_about
+from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.settings import Shape
+from daskgmm.fitting.state import FitState, Track
+from daskgmm.fitting.stopping import CONVERGED
+from daskgmm.inference.anomalies import quantiles_of
+from daskgmm.inference.scoring import anomaly_scores
+from daskgmm.model.block import Block
+from daskgmm.model.fitted import FittedModel
+from daskgmm.model.mixture import Mixture
+from daskgmm.sources.source import Source
+
+# Rows with gaps cost far more to score for anomalies, so the sample is cut short after this many.
+_INCOMPLETE_CELLS = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    source: Source
+    problem: Problem
+    state: FitState
+
+    @cached_property
+    def track(self) -> Track:
+        return leader(self.state.current, self.problem)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return self.track.mixture if self.problem.settings.start is not None else self.track.mixture.in_order()
+
+    @property
+    def sample(self) -> Block:
+        """Uniform, in random order and in the model's units; every row, if they are few."""
+        return self.problem.survey.sample
+
+    @property
+    def worst(self) -> Block | None:
+        """The least likely of all the rows, worst first. None when the sample is all there is to go by."""
+        return self.track.evaluation.worst
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return [*self.state.warnings, *warnings_about(self.track, self.mixture, self.problem)]
+
+    @cached_property
+    def model(self) -> FittedModel:
+        survey, track, problem = self.problem.survey, self.track, self.problem
+        facts = {
+            "settings": problem.settings.describe(),
+            "converged": track.status == CONVERGED,
+            "n_iter": track.n_iter,
+            "log_likelihood": problem.population * problem.in_user_units(track.evaluation.point.score),
+            "history": [problem.in_user_units(score) for score in track.history],
+            "shrinkage": {"pooling": track.regularizer.pooling, "decorrelation": track.regularizer.decorrelation},
+        }
+        model = FittedModel(self.mixture, survey.features, survey.classes, None, facts)
+        incomplete = self.mixture.n_components * survey.n_incomplete / survey.n_rows
+        rows = problem.sample.head(int(_INCOMPLETE_CELLS / incomplete)) if incomplete else problem.sample
+        if self.worst is not None:
+            rows = rows.with_exact(self.worst, problem.population, survey.weight)
+        scores = np.concatenate(thread_map(lambda block: anomaly_scores(model, block), rows.leaves(self.mixture)))
+        return replace(model, quantiles=quantiles_of(scores, rows.block.weights))
+
+    @cached_property
+    def candidates(self) -> list[dict[str, Any]]:
+        """A row for each model that was tried; of several starts, the best."""
+        problem, best = self.problem, dict[Shape, Track]()
+        for track in self.state.tracks:
+            shape = Shape.of(track.mixture)
+            best[shape] = leader((best[shape], track), problem) if shape in best else track
+        least = min(criterion_of(track, problem) for track in best.values())
+        return [
+            {
+                "n_components": shape.n_components,
+                "covariance_type": shape.family.name,
+                "n_parameters": track.mixture.n_parameters,
+                "log_likelihood": problem.population * problem.in_user_units(track.evaluation.point.score),
+                **criteria_of(track, problem),
+                "behind": criterion_of(track, problem) - least,
+                "status": track.status,
+                **(track.agreement._asdict() if track.agreement else {}),
+            }
+            for shape, track in best.items()
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        """JSON-ready. docs/model-file.md lists the fields."""
+        survey, mixture, facts = self.problem.survey, self.mixture, self.model.facts
+        summary = {
+            "version": __version__,
+            "source": self.source.name,
+            "n_rows": survey.n_rows,
+            "n_skipped": survey.n_skipped,
+            "n_incomplete": survey.n_incomplete,
+            "effective_rows": self.problem.population,
+            "n_features": mixture.n_features,
+            "features": list(survey.features.names),
+            "transforms": {name: str(transform) for name, transform in survey.features.transforms.items()},
+            "n_components": mixture.n_components,
+            "covariance_type": mixture.family.name,
+            "n_factors": mixture.n_factors,
+            "n_parameters": mixture.n_parameters,
+            **{name: facts[name] for name in ("log_likelihood", "converged", "n_iter", "history", "settings")},
+            **criteria_of(self.track, self.problem),
+            "status": self.track.status,
+            "passes": self.state.passes,
+            "sample_rows": len(survey.sample),
+            "warnings": self.warnings,
+            "notices": list(self.source.notices),
+            "criterion": self.problem.settings.criterion,
+            "candidates": self.candidates,
+        }
+        if survey.classes:
+            summary |= {
+                "classes": list(survey.classes),
+                "shrinkage": facts["shrinkage"],
+                "held_out": self.state.validation,
+            }
+        return summary

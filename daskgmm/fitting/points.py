@@ -1,0 +1,94 @@
+"""Mixtures evaluated on rows held in memory."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from daskgmm.engine.threads import thread_map, thread_sum
+from daskgmm.fitting.settings import Shape
+from daskgmm.kernels.estep import expect
+from daskgmm.kernels.result import Wanted
+from daskgmm.model.block import Block, concatenate
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.mstep import Regularizer
+from daskgmm.model.statistics import Statistics
+
+_STATISTICS = Wanted(statistics=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A mixture, with its mean log-likelihood and its statistics for a total weight of 1."""
+
+    mixture: Mixture
+    score: float
+    statistics: Statistics
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.mixture, self.score + other.score, self.statistics + other.statistics)
+
+    def __mul__(self, factor: float) -> Self:
+        return type(self)(self.mixture, self.score * factor, self.statistics * factor)
+
+    def gain_to(self, other: Self, regularizer: Regularizer) -> float:
+        """The measure of progress that no EM step lowers."""
+        return other.score - self.score + regularizer.tilt(self.statistics, self.mixture, other.mixture)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows in memory that stand for `population` rows of the data."""
+
+    block: Block
+    population: float
+    device: str = "cpu"
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    @cached_property
+    def weight(self) -> float:
+        return self.block.total_weight
+
+    @cached_property
+    def _leaves(self) -> dict[int, list[Block]]:
+        return {}
+
+    def leaves(self, mixture: Mixture) -> list[Block]:
+        """Pieces that are long enough to be worth a thread; how many threads there are plays no part."""
+        seconds = len(self) * Shape.of(mixture).row_seconds(mixture.n_features)
+        count = 1 << int(np.log2(min(max(seconds / 1e-3, 1), 32, max(len(self) // 1024, 1))))
+        if count not in self._leaves:
+            self._leaves[count] = self.block.split(-(-len(self) // count))
+        return self._leaves[count]
+
+    def evaluate(self, mixture: Mixture) -> Point:
+        def total(block: Block) -> Point:
+            result = expect(block, mixture, _STATISTICS, self.device)
+            assert result.statistics is not None
+            return Point(mixture, result.log_likelihood, result.statistics)
+
+        mixture.covariance.log_determinants  # noqa: B018  Factorised once, before the threads all try to.
+        leaves = self.leaves(mixture)
+        return (total(leaves[0]) if len(leaves) == 1 else thread_sum(total, leaves)) * (1 / self.weight)
+
+    def scores(self, mixture: Mixture) -> np.ndarray:
+        parts = thread_map(lambda block: expect(block, mixture, Wanted(), self.device).scores, self.leaves(mixture))
+        return np.concatenate(parts)
+
+    def head(self, count: int) -> Self:
+        return self if count >= len(self) else type(self)(self.block.take(slice(count)), count, self.device)
+
+    def with_exact(self, exact: Block, population: float, total_weight: float) -> Self:
+        """These rows joined by some that are known in full, such as the worst explained.
+
+        The exact rows count as themselves, and the sampled ones share the rest of the data's weight.
+        """
+        sampled = self.block.take(np.flatnonzero(~np.isin(self.block.position_array, exact.position_array)))
+        if not len(exact) or not len(sampled):
+            return self
+        weights = np.ones(len(sampled)) if sampled.weights is None else sampled.weights
+        sampled = replace(sampled, weights=weights * ((total_weight - exact.total_weight) / weights.sum()))
+        return type(self)(concatenate([exact, sampled]), population, self.device)

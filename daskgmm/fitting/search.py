@@ -1,0 +1,136 @@
+"""The search for a good optimum on rows in memory: race varied starts, then rearrange the winner's components."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from daskgmm.engine.threads import thread_map
+from daskgmm.fitting import moves
+from daskgmm.fitting.climbing import climb
+from daskgmm.fitting.points import Point, Rows
+from daskgmm.fitting.settings import Shape
+from daskgmm.fitting.stopping import TROUBLE
+from daskgmm.model.block import Block
+from daskgmm.model.covariances import Dense, SingularCovariance
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.mstep import Regularizer
+
+_HEAT, _SEMIFINAL, _FINAL = 10, 25, 100  # iterations
+_FIRST_STARTS = 6  # When these all agree, no more are tried.
+_STEP_SECONDS = 2e-4
+_SPURIOUS_NATS = 10.0
+
+
+class Agreement(NamedTuple):
+    """How far the starts agree."""
+
+    starts: int
+    finalists: int
+    agreeing: int  # finalists at the best one's likelihood
+    spread: float  # nats a row between the best and worst finalist
+
+
+@dataclass(eq=False)
+class Search:
+    """Climbs on some rows, and counts the effort spent in modelled seconds."""
+
+    rows: Rows
+    regularizer: Regularizer
+    spent: float = 0.0
+
+    @property
+    def resolution(self) -> float:
+        """Differences under this, in nats a row, are not worth chasing."""
+        return 0.05 / len(self.rows)
+
+    def step_seconds(self, shape: Shape) -> float:
+        n_features = self.rows.block.rows.shape[1]
+        return _STEP_SECONDS + shape.row_seconds(n_features) * (len(self.rows) + 10 * n_features)
+
+    def merit(self, point: Point | None) -> float:
+        """The likelihood, less what components on a handful of rows gain merely by being narrow."""
+        if point is None or not np.isfinite(point.score):
+            return -np.inf
+        mixture = point.mixture
+        few = 4 * mixture.n_features - 2.5 if isinstance(mixture.covariance, Dense) else 2 * mixture.n_factors + 1.5
+        spurious = mixture.weights * len(self.rows) < (1.5 if mixture.family.tied else few)
+        if not spurious.any():
+            return point.score
+        widths = np.broadcast_to(mixture.covariance.log_determinants / 2, spurious.shape)
+        narrowness = np.maximum(mixture.weights @ widths - widths, 0)
+        return point.score - (mixture.weights * narrowness + _SPURIOUS_NATS / self.rows.population)[spurious].sum()
+
+    def climb_all(self, starts: Sequence[Callable[[], Mixture] | Point], iterations: int) -> list[Point]:
+        """Best first, leaving out those that collapse."""
+
+        def run(start: Callable[[], Mixture] | Point) -> tuple[Point | None, float]:
+            try:
+                point = start if isinstance(start, Point) else self.rows.evaluate(start())
+            except SingularCovariance:
+                return None, _STEP_SECONDS
+            result = climb(self.rows.evaluate, point, self.regularizer, iterations, self.resolution)
+            cost = (result.evaluations + 3) * self.step_seconds(Shape.of(point.mixture))
+            return None if result.status == TROUBLE else result.end, cost
+
+        # Threads would only queue for the interpreter on a small table.
+        results = thread_map(run, starts) if self.rows.block.rows.size > 20_000 else [run(start) for start in starts]
+        self.spent += sum(cost for _, cost in results)
+        return sorted((point for point, _ in results if point is not None), key=self.merit, reverse=True)
+
+    def climb_from(self, mixtures: Sequence[Mixture], iterations: int) -> Point | None:
+        points = self.climb_all([lambda mixture=mixture: mixture for mixture in mixtures], iterations)  # type: ignore[misc]
+        return points[0] if points else None
+
+    def race(self, starts: Sequence[Callable[[], Mixture]]) -> tuple[list[Point], Agreement]:
+        """Successive heats, each keeping the better third and running them for longer."""
+        points, run = self.climb_all(starts[:_FIRST_STARTS], _HEAT), len(starts)
+        if len(points) < _FIRST_STARTS or self.merit(points[0]) - self.merit(points[-1]) > self.resolution:
+            points = sorted(points + self.climb_all(starts[_FIRST_STARTS:], _HEAT), key=self.merit, reverse=True)
+        else:
+            run = _FIRST_STARTS
+        for iterations in (_SEMIFINAL, _FINAL):
+            if points:
+                points = self.climb_all(points[: max(2, -(-len(points) // 3))], iterations)
+        merits = np.array([self.merit(point) for point in points] or [0.0])
+        agreeing = int((merits > merits[0] - 10 * self.resolution).sum())
+        return points, Agreement(run, len(points), agreeing, float(merits[0] - merits[-1]))
+
+    def rearrange(self, best: Point, seconds: float, patience: int, rng: np.random.Generator) -> Point:
+        """Split some components and remove as many, for as long as that keeps paying."""
+        n_components, failures, limit = best.mixture.n_components, 0, self.spent + seconds
+        count = max(1, n_components // 8)
+        while failures < patience and self.spent < limit:
+            grown = moves.split(best.mixture, moves.bulkiest(best.mixture, count, rng), self.rows.block, rng)
+            tried = self._shrink(self.climb_from([grown], _HEAT), count, spare_newest=failures % 2 == 1)
+            if self.merit(tried) > self.merit(best) + 10 * self.resolution and tried is not None:
+                best, failures = tried, 0
+            else:
+                failures, count = failures + 1, max(1, count // 2)
+        return best
+
+    def rescue(self, best: Point, worst: Block, total_weight: float, rng: np.random.Generator) -> Point:
+        """Move components to clusters among the `worst` rows, where they gain more than they cost elsewhere."""
+        mixture = best.mixture
+        significant = mixture.n_parameters / mixture.n_components * np.log(self.rows.population) / self.rows.population
+        for _ in range(min(mixture.n_components - 1, 8) if len(worst) else 0):
+            grown, gain = moves.birth(best.mixture, worst, total_weight, rng)
+            if not gain > significant:
+                break
+            tried = self._shrink(self.climb_from([grown], 3), 1, spare_newest=True)
+            if tried is None or self.merit(tried) < self.merit(best) + significant / 2:
+                break
+            best = tried
+        return best
+
+    def _shrink(self, grown: Point | None, count: int, spare_newest: bool) -> Point | None:
+        if grown is None:
+            return None
+        *orders, heirs = moves.removal_orders(grown.mixture, self.rows)
+        if spare_newest:
+            orders = [order[order < len(order) - count] for order in orders]
+        if np.array_equal(orders[0][:count], orders[1][:count]):
+            orders.pop()
+        shrunk = self.climb_from([moves.without(grown.mixture, order, heirs, count) for order in orders], 4)
+        return None if shrunk is None else next(iter(self.climb_all([shrunk], _SEMIFINAL)), None)

@@ -1,0 +1,129 @@
+"""Where each candidate's run of EM begins, with the effort scaled to the data."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from daskgmm.errors import InputError
+from daskgmm.fitting import moves
+from daskgmm.fitting.climbing import climb
+from daskgmm.fitting.floor import column_scales, default_floor
+from daskgmm.fitting.points import Point, Rows
+from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.search import Search
+from daskgmm.fitting.settings import Shape
+from daskgmm.fitting.starts import Starter
+from daskgmm.fitting.state import Track
+from daskgmm.model.covariances import SingularCovariance
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.mstep import Regularizer
+
+_LEAST_SECONDS, _MOST_SECONDS = 0.5, 120.0
+_MOST_STARTS = 60
+_WORST_ROWS = 2000
+
+
+def regularization(shape: Shape, problem: Problem) -> tuple[Regularizer, np.ndarray]:
+    """The regularizer, and each column's spread within a cluster."""
+    survey, reg_covar = problem.survey, problem.settings.reg_covar
+    scales = column_scales(survey, shape.n_components * max(len(survey.classes), 1))
+    if reg_covar is None:
+        return Regularizer(floor=default_floor(scales, shape.n_components)), scales.spread
+    return Regularizer(added=float(reg_covar)), scales.spread
+
+
+def collapse_error() -> InputError:
+    return InputError(
+        "A covariance is singular: a component collapsed onto too few distinct rows, or a column is constant or "
+        "depends on others. Leave reg_covar at auto, raise it, or use fewer components."
+    )
+
+
+def first_tracks(
+    shape: Shape, problem: Problem, regularizer: Regularizer, spread: np.ndarray, n_candidates: int
+) -> tuple[list[Track], list[str]]:
+    """One track, or under textbook EM one for each start; and any warnings."""
+    settings, n_features = problem.settings, len(spread)
+    rows = problem.training.head(_race_rows(shape, n_features) * max(len(problem.survey.classes), 1))
+    starter = Starter(problem.survey.class_rows or rows.block, shape, regularizer, spread)
+    try:
+        if settings.start is not None or settings.init == "linspace":
+            return _from_fixed_start(starter, problem)
+        if settings.algorithm == "em":
+            starts = [make() for make in _start_makers(starter, problem, settings.n_init or 1)]
+            return [Track(regularizer, (_factorised(start),)) for start in starts], []
+    except SingularCovariance:
+        raise collapse_error() from None
+    pass_seconds = problem.survey.n_rows * shape.row_seconds(n_features)
+    seconds = min(_LEAST_SECONDS + 2 * pass_seconds, _MOST_SECONDS) / n_candidates**0.5
+    return [_searched(Search(rows, regularizer), starter, problem, seconds)], []
+
+
+def _race_rows(shape: Shape, n_features: int) -> int:
+    return max(4000, 2 * shape.rows_needed(n_features), min(10 * shape.n_parameters(n_features), 20_000))
+
+
+def _factorised(mixture: Mixture) -> Mixture:
+    mixture.covariance.log_determinants  # noqa: B018  A singular start fails here, and not on a worker.
+    return mixture
+
+
+def _start_makers(starter: Starter, problem: Problem, count: int) -> list[Callable[[], Mixture]]:
+    rngs, method = [problem.rng(starter.shape.n_components, index) for index in range(count)], problem.settings.init
+    if problem.survey.classes:
+        return [partial(starter.within_classes, index, rng) for index, rng in enumerate(rngs)]
+    if method == "auto":
+        return [partial(starter.varied, index, rng) for index, rng in enumerate(rngs)]
+    return [partial(starter.named, method, rng) for rng in rngs]
+
+
+def _from_fixed_start(starter: Starter, problem: Problem) -> tuple[list[Track], list[str]]:
+    settings, survey, rng, warnings = problem.settings, problem.survey, problem.rng(), []
+    start = (
+        starter.linspace(survey.low, survey.high, rng)
+        if settings.start is None
+        else starter.completing(settings.start, rng)
+    )
+    copies = _copies(_factorised(start))
+    if len(copies):
+        warnings.append(f"{len(copies)} of the starting components were copies of others, and were moved apart.")
+        start = moves.scatter(start, copies, starter.block, rng)
+    proposals: tuple[Mixture, ...] = (start,)
+    if settings.algorithm == "auto" and not survey.holds_every_row and settings.max_iter != 0:
+        # A start that is already good on all the rows would only be led astray by the sample, so both are tried.
+        proposals += (_settled(problem.training, start, starter.regularizer, 300).mixture,)
+    return [Track(starter.regularizer, proposals)], warnings
+
+
+def _copies(mixture: Mixture) -> np.ndarray:
+    """Components with the mean and variances of an earlier one: EM would never tell them apart."""
+    first_with: dict[bytes, int] = {}
+    keys = (row.tobytes() for row in np.hstack([mixture.means, mixture.variances]))
+    return np.array([index for index, key in enumerate(keys) if first_with.setdefault(key, index) != index], np.intp)
+
+
+def _settled(rows: Rows, mixture: Mixture, regularizer: Regularizer, iterations: int) -> Point:
+    return climb(rows.evaluate, rows.evaluate(mixture), regularizer, iterations, 1 / len(rows)).end
+
+
+def _searched(search: Search, starter: Starter, problem: Problem, seconds: float) -> Track:
+    settings, shape, sample = problem.settings, starter.shape, problem.training
+    count = settings.n_init or int(np.clip(seconds / (45 * search.step_seconds(shape)), 2, _MOST_STARTS))
+    alone = shape.n_components == 1
+    finalists, agreement = search.race(_start_makers(starter, problem, 1 if alone else count))
+    if not finalists:
+        raise collapse_error()
+    best, rng = finalists[0], problem.rng(shape.n_components, 0, 1)
+    movable = settings.searches and not alone and not problem.survey.classes
+    if movable:
+        patience = 4 if agreement.starts < count else 12
+        best = search.rearrange(best, max(seconds - search.spent, seconds / 3), patience, rng)
+    if len(sample) > len(search.rows):
+        best = _settled(sample, best.mixture, search.regularizer, 5 if movable else 30)
+    if movable:
+        worst = sample.block.take(np.argsort(sample.scores(best.mixture))[: min(_WORST_ROWS, len(sample) // 10 + 1)])
+        best = Search(sample, search.regularizer).rescue(best, worst, sample.weight, rng)
+        if not problem.survey.holds_every_row:
+            best = climb(sample.evaluate, best, search.regularizer, 100, 4 / len(sample)).end
+    return Track(search.regularizer, (best.mixture,), agreement=None if alone else agreement)

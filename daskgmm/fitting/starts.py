@@ -1,0 +1,186 @@
+"""Starting mixtures, from rows in memory."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from daskgmm.fitting.settings import GivenStart, Shape
+from daskgmm.kernels.estep import expect
+from daskgmm.kernels.result import Wanted
+from daskgmm.model.block import Block
+from daskgmm.model.covariances import Covariance, Dense, Diagonal, LowRank
+from daskgmm.model.families import FAMILIES
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.mstep import Regularizer, maximize
+
+_WHITENED_FEATURES = 256
+_NAMED = {"kmeans": ("raw", True, 100), "k-means++": ("raw", True, 0), "random_from_data": ("raw", False, 0)}
+# The units to cluster in, whether seeds are spread out, and the iterations of k-means.
+_VARIED = (
+    ("standard", True, 8),
+    ("whitened", True, 8),
+    ("local", True, 8),
+    ("standard", False, 1),
+    ("whitened", False, 1),
+    ("standard", True, 1),
+)
+
+
+def covariance_from_variances(shape: Shape, variances: np.ndarray, rng: np.random.Generator) -> Covariance:
+    """The same variances for every component, with no correlations to speak of."""
+    family = shape.family
+    variances = np.full_like(variances, variances.mean()) if family.spherical else variances
+    diagonal = Diagonal(np.repeat(variances[None], 1 if family.tied else shape.n_components, axis=0))
+    if family.form is LowRank:  # Loadings of zero would never move.
+        loadings = rng.standard_normal((*diagonal.variances.shape, shape.n_factors)) * np.sqrt(variances)[:, None]
+        return LowRank(0.1 * loadings, diagonal.variances)
+    return Dense(diagonal.to_matrices()) if family.form is Dense else diagonal
+
+
+def spread_seeds(points: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Greedy k-means++: of a few rows drawn by squared distance, take the one that lowers the total most."""
+    norms, trials = np.einsum("nd,nd->n", points, points), 2 + int(np.log(count))
+    nearest, chances, seeds = np.full(len(points), np.inf), weights, []
+    for draws in rng.random((count, trials)):
+        totals = np.cumsum(chances)
+        candidates = np.minimum(np.searchsorted(totals, draws[: trials if seeds else 1] * totals[-1]), len(points) - 1)
+        distances = -2 * points[candidates] @ points.T + norms + norms[candidates, None]
+        np.clip(distances, 0, nearest, out=distances)
+        best = (distances @ weights).argmin()
+        seeds.append(candidates[best])
+        nearest = distances[best]
+        chances = nearest * weights
+    return points[seeds]
+
+
+def kmeans(points: Block, centres: np.ndarray, iterations: int) -> np.ndarray:
+    """Each row's cluster. Lloyd's algorithm is EM with a vanishing variance."""
+    count, variance = len(centres), Diagonal(np.full((1, centres.shape[1]), 1e-20))
+    clusters = np.empty(0)
+    for _ in range(iterations + 1):
+        spheres = Mixture(FAMILIES["tied_spherical"], np.full(count, 1 / count), centres, variance)
+        result, before = expect(points, spheres, Wanted(statistics=True, components=True)), clusters
+        assert result.statistics is not None
+        assert result.components is not None
+        centres, clusters = result.statistics.centred().anchor, result.components
+        if np.array_equal(before, clusters):
+            break
+    return clusters
+
+
+@dataclass(frozen=True, eq=False)
+class Starter:
+    """Makes starts of one shape. `spread` is each column's width within a cluster."""
+
+    block: Block
+    shape: Shape
+    regularizer: Regularizer
+    spread: np.ndarray
+
+    def named(self, method: str, rng: np.random.Generator) -> Mixture:
+        if method == "random":
+            return self._from_clusters(
+                rng.permutation(len(self.block)) % self.shape.n_components, self.regularizer, rng
+            )
+        return self._from_clusters(self._cluster(*_NAMED[method], rng), self.regularizer, rng)
+
+    def varied(self, index: int, rng: np.random.Generator) -> Mixture:
+        """The start of that number in a sequence that does not depend on units, unless the model does."""
+        has_units = self.shape.family.spherical or self.regularizer.floor is None
+        recipes = (_VARIED[0], ("raw", True, 20), *_VARIED[1:]) if has_units else _VARIED
+        # A little of the pooled covariance keeps a small cluster from starting out collapsed.
+        pooled = replace(self.regularizer, pooling=max(self.regularizer.pooling, 0.05))
+        return self._from_clusters(self._cluster(*recipes[index % len(recipes)], rng), pooled, rng)
+
+    def within_classes(self, index: int, rng: np.random.Generator) -> Mixture:
+        """`shape` counts the components of each class; a class with too few rows gets fewer."""
+        labels, points = self.block.labels, self._in_units(_VARIED[index % 3][0])
+        assert labels is not None
+        clusters, owners = np.full(len(labels), -1, np.int32), list[int]()
+        for label in np.unique(labels[labels >= 0]):
+            members = np.flatnonzero(labels == label)
+            found = np.zeros(len(members), np.int32)
+            if (count := min(self.shape.n_components, len(members) // 2)) > 1:
+                own = points.take(members)
+                seeds = spread_seeds(own.rows[:2000], self._weights[members[:2000]], count, rng)
+                found = np.unique(kmeans(own, seeds, 8), return_inverse=True)[1]
+            clusters[members] = len(owners) + found
+            owners += [label] * (found.max() + 1)
+        labelled, shape = np.flatnonzero(labels >= 0), self.shape._replace(n_components=len(owners))
+        starter = replace(self, block=self.block.take(labelled), shape=shape)
+        return replace(starter._from_clusters(clusters[labelled], self.regularizer, rng), owners=np.array(owners))
+
+    def linspace(self, low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> Mixture:
+        count = self.shape.n_components
+        covariance = covariance_from_variances(self.shape, self._deviations**2 / np.sqrt(count), rng)
+        return Mixture(self.shape.family, np.full(count, 1 / count), np.linspace(low, high, count), covariance)
+
+    def completing(self, given: GivenStart, rng: np.random.Generator) -> Mixture:
+        """The user's parameters; those left out come from the rows nearest to each mean."""
+        weights, means, covariance = given
+        if weights is None or means is None or covariance is None:
+            if means is None:
+                clusters = self._cluster(*_VARIED[0], rng)
+            else:
+                clusters = kmeans(self._in_units("standard"), (means - self._centre) / self._deviations, 0)
+            made = self._from_clusters(clusters, replace(self.regularizer, pooling=0.05), rng)
+            weights = made.with_weights(made.weights + 1 / len(self.block)).weights if weights is None else weights
+            means, covariance = made.means if means is None else means, covariance or made.covariance
+        return Mixture(self.shape.family, weights, means, covariance)
+
+    @cached_property
+    def _centre(self) -> np.ndarray:
+        """The medians, which a wild value does not move."""
+        columns = np.sort(self.block.rows.T.astype(np.float64))
+        return np.nan_to_num(columns[np.arange(len(columns)), (~np.isnan(columns)).sum(1) // 2])
+
+    @cached_property
+    def _centred(self) -> np.ndarray:
+        centred = self.block.rows - self._centre
+        return np.where(np.isnan(centred), 0, centred)
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return np.ones(len(self.block)) if self.block.weights is None else self.block.weights
+
+    @cached_property
+    def _deviations(self) -> np.ndarray:
+        shares = self._weights / self._weights.sum()
+        deviations = np.sqrt(shares @ (self._centred - shares @ self._centred) ** 2)
+        return np.where(deviations > 0, deviations, self.spread)
+
+    @cached_property
+    def _whitened(self) -> np.ndarray:
+        standard = self._centred / self._deviations
+        centred = standard - standard.mean(0)
+        values, vectors = np.linalg.eigh(centred.T @ centred / len(centred))
+        return standard @ (vectors / np.sqrt(np.maximum(values, 0) + 1e-8) @ vectors.T)
+
+    def _in_units(self, units: str) -> Block:
+        if units == "whitened" and len(self.spread) <= _WHITENED_FEATURES:
+            points = self._whitened
+        else:
+            points = self._centred / {"raw": self.spread.max(), "local": self.spread}.get(units, self._deviations)
+        return Block(points, range(len(points)), self.block.weights)
+
+    def _cluster(self, units: str, spread_out: bool, iterations: int, rng: np.random.Generator) -> np.ndarray:
+        points, count = self._in_units(units), self.shape.n_components
+        head = slice(max(2000, 6 * count))
+        if spread_out:
+            return kmeans(points, spread_seeds(points.rows[head], self._weights[head], count, rng), iterations)
+        return kmeans(points, points.rows[rng.choice(len(points), count, replace=count > len(points))], iterations)
+
+    def _from_clusters(self, clusters: np.ndarray, regularizer: Regularizer, rng: np.random.Generator) -> Mixture:
+        """The M-step of a hard assignment, which is the E-step with each row labelled by its cluster."""
+        count, rows = self.shape.n_components, self._centred + self._centre
+        members = np.zeros(count, np.intp)
+        members[clusters] = np.arange(len(clusters))
+        covariance = covariance_from_variances(self.shape, self._deviations**2, rng)
+        mixture = Mixture(self.shape.family, np.full(count, 1 / count), rows[members], covariance, np.arange(count))
+        labelled = Block(rows, range(len(rows)), self.block.weights, clusters)
+        for _ in range(4 if self.shape.n_factors else 1):  # Loadings need a few steps to find their directions.
+            statistics = expect(labelled, mixture, Wanted(statistics=True)).statistics
+            assert statistics is not None
+            mixture = maximize(statistics, mixture, regularizer)
+        return replace(mixture, owners=None)

@@ -1,0 +1,99 @@
+"""Per-row results of a fitted model, a block at a time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskgmm.inference.anomalies import comparable_scores, oddest_features
+from daskgmm.kernels.estep import expect
+from daskgmm.kernels.result import Expectation, Wanted, weighted_total
+from daskgmm.model.block import Block
+from daskgmm.model.fitted import FittedModel
+from daskgmm.model.mixture import Mixture
+
+
+def class_probabilities(probabilities: np.ndarray, mixture: Mixture, n_classes: int) -> np.ndarray:
+    assert mixture.owners is not None
+    return probabilities @ (mixture.owners[:, None] == np.arange(n_classes)).astype(probabilities.dtype)
+
+
+def _anomaly_scores(model: FittedModel, block: Block, result: Expectation) -> np.ndarray:
+    scores = comparable_scores(block.rows, result.scores, model.mixture)
+    return scores + model.features.log_jacobian(result.filled) if result.filled is not None else scores
+
+
+def anomaly_scores(model: FittedModel, block: Block) -> np.ndarray:
+    """What the anomaly threshold is compared with. For a complete row it is the log-density."""
+    result = expect(replace(block, labels=None), model.mixture, Wanted(filled=bool(model.features.transforms)))
+    return _anomaly_scores(model, block, result)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Called on a block, gives arrays with a row for each of its rows.
+
+    They are `log_density` in the user's units and, as asked for, `component` (a classifier's class), `probability`,
+    `anomaly` with `odd_feature`, and `filled`.
+    """
+
+    model: FittedModel
+    components: bool = True
+    probabilities: bool = False
+    anomaly_rate: float | None = None
+    impute: bool = False
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        if self.anomaly_rate is not None:
+            self.model.anomaly_threshold(self.anomaly_rate)  # Refuses a bad rate before any work.
+
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
+        model, features, flagging = self.model, self.model.features, self.anomaly_rate is not None
+        classifying = bool(model.classes) and (self.components or self.probabilities)
+        wanted = Wanted(
+            components=self.components or flagging,
+            probabilities=self.probabilities or classifying,
+            filled=self.impute or (flagging and bool(features.transforms)),
+        )
+        result = expect(
+            block if block.labels is None else replace(block, labels=None), model.mixture, wanted, self.device
+        )
+        components, probabilities = result.components, result.probabilities
+        if classifying and probabilities is not None:
+            probabilities = class_probabilities(probabilities, model.mixture, len(model.classes))
+            components = np.where(np.isfinite(result.scores), probabilities.argmax(1), -1).astype(np.int32)
+
+        columns = {"log_density": result.scores}
+        if features.transforms:
+            columns["log_density"] = result.scores + features.log_jacobian(block.rows)
+        if self.components and components is not None:
+            columns["component"] = components
+        if self.probabilities and probabilities is not None:
+            columns["probability"] = probabilities.astype(block.rows.dtype, copy=False)
+        if self.anomaly_rate is not None:
+            columns |= self._flag(block, result, model.anomaly_threshold(self.anomaly_rate))
+        if self.impute and result.filled is not None:
+            columns["filled"] = features.inverse(result.filled)
+        return columns
+
+    def _flag(self, block: Block, result: Expectation, threshold: float) -> dict[str, np.ndarray]:
+        assert result.components is not None
+        flagged, odd = _anomaly_scores(self.model, block, result) < threshold, np.full(len(block), -1, np.int32)
+        odd[flagged] = oddest_features(block.rows[flagged], result.components[flagged], self.model.mixture)
+        return {"anomaly": flagged, "odd_feature": odd}
+
+
+@dataclass(frozen=True)
+class LikelihoodTotals:
+    """Called on a block, gives its log-likelihood in the user's units, ambiguity, weight and count of scored rows."""
+
+    model: FittedModel
+    device: str = "cpu"
+
+    def __call__(self, block: Block) -> np.ndarray:
+        result, features = expect(block, self.model.mixture, Wanted(), self.device), self.model.features
+        scored, total = ~np.isnan(result.scores), weighted_total(result.scores, block.weights)
+        if features.transforms:
+            total += weighted_total(features.log_jacobian(block.rows), block.weights)
+        weights = scored if block.weights is None else scored * block.weights
+        return np.array([total, result.ambiguity, weights.sum(), np.count_nonzero(weights)])

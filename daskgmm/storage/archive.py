@@ -1,0 +1,38 @@
+"""Arrays and a JSON header in one versioned .npz file, written atomically and read without pickle."""
+
+import json
+import os
+import zipfile
+from typing import Any
+
+import numpy as np
+from fsspec.core import url_to_fs
+
+from daskgmm.errors import InputError
+from daskgmm.storage.atomic import atomic_write
+
+FORMAT_VERSION = 1
+Location = str | os.PathLike[str]
+
+
+def write_archive(path: Location, kind: str, header: dict[str, Any], arrays: dict[str, Any]) -> None:
+    text = json.dumps({"kind": kind, **header}, sort_keys=True)
+    with atomic_write(path) as file:
+        np.savez(file, allow_pickle=False, format_version=FORMAT_VERSION, header=text, **arrays)
+
+
+def read_archive(path: Location, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    filesystem, location = url_to_fs(os.fspath(path))
+    try:
+        with filesystem.open(location, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+            arrays = dict(stored)
+        version, header = int(arrays.pop("format_version")), json.loads(str(arrays.pop("header")))
+    except FileNotFoundError:
+        raise InputError(f"There is no {kind} at {location}. Check the path.") from None
+    except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile):
+        raise InputError(f"{location} is damaged, or is not a daskgmm {kind}. Check the path.") from None
+    if version > FORMAT_VERSION:
+        raise InputError(f"{location} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade daskgmm.")
+    if header.pop("kind") != kind:
+        raise InputError(f"{location} is not a daskgmm {kind}. Check the path.")
+    return header, arrays

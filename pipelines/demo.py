@@ -1,0 +1,36 @@
+"""Made-up rows with a known answer."""
+
+import argparse
+
+import numpy as np
+
+from daskgmm.model.covariances import Dense
+from daskgmm.model.families import FAMILIES
+from daskgmm.model.mixture import Mixture
+from daskgmm.storage.run_folder import CHECKPOINT_NAME, RunFolder
+from pipelines.common import say
+
+ROWS = 3_000_000
+# Mean x, mean y, deviation x, deviation y, correlation.
+_COMPONENTS = np.array([(1, 1, 0.6, 1.2, 0.2), (2, 3, 1, 1, -0.2), (1, 4, 2, 2, 0.5)])
+TRUTH = Mixture(
+    FAMILIES["full"],
+    np.full(3, 1 / 3),
+    _COMPONENTS[:, :2].copy(),
+    Dense(np.array([[[x * x, r * x * y], [r * x * y, y * y]] for x, y, r in _COMPONENTS[:, 2:]])),
+)
+
+
+def write_rows(folder: RunFolder, args: argparse.Namespace) -> str:
+    """The path of a Zarr store of them. A run that is being resumed keeps the one it began on."""
+    import zarr
+
+    path = folder / "demo.zarr"
+    if not (folder.has(CHECKPOINT_NAME) and folder.has("demo.zarr")):
+        say(args, f"Writing {ROWS:,} rows from three known components to {path}")
+        rng = np.random.default_rng(0)
+        rows = TRUTH.draw(rng.integers(3, size=ROWS), rng)
+        group = zarr.open_group(path, mode="w")
+        for name, values in zip("xy", rows.T, strict=True):
+            group.create_array(name, data=values, chunks=(ROWS // 16,), compressors=None, dimension_names=["row"])
+    return path

@@ -1,0 +1,112 @@
+"""What `fit` does once its flags are parsed."""
+
+import argparse
+import json
+import re
+import time
+from itertools import count
+from pathlib import PurePath
+
+from daskgmm.engine.plan import plan_memory
+from daskgmm.errors import InputError
+from daskgmm.fitting import job
+from daskgmm.fitting.outcome import Outcome
+from daskgmm.fitting.settings import INIT_METHODS, Settings, start_from_model
+from daskgmm.kernels.devices import require_device
+from daskgmm.report.results import print_results
+from daskgmm.report.watching import watch
+from daskgmm.report.writing import write_run_report
+from daskgmm.sources.opening import open_data
+from daskgmm.sources.source import Source
+from daskgmm.storage.checkpoint import Checkpoint
+from daskgmm.storage.lock import lock_folder
+from daskgmm.storage.model_file import MODEL_NAME, load_model, save_model
+from daskgmm.storage.run_folder import CHECKPOINT_NAME, RunFolder
+from pipelines import demo
+from pipelines.common import data_options, open_client, say
+from pipelines.dry_run import print_dry_run
+
+
+def fit_command(args: argparse.Namespace) -> None:
+    began = time.perf_counter()
+    require_device(args.device)
+    folder = RunFolder(args.output) if args.output else _default_folder(args.data or "demo")
+    if not args.dry_run:
+        _refuse_finished(folder, args)
+    if args.demo:
+        args.data, args.components = demo.write_rows(folder, args), args.components or (3,)
+    source = open_data(args.data, **data_options(args))
+    settings = _settings(args, source)
+    for notice in source.notices:
+        say(args, notice)
+    if args.dry_run:
+        return print_dry_run(args, source, settings)
+
+    with lock_folder(folder.path):
+        _refuse_finished(folder, args)  # Another run may have finished here since the first look.
+        outcome = _fit(args, source, settings, folder)
+        summary = {**outcome.summary(), "seconds": round(time.perf_counter() - began, 2)}
+        save_model(outcome.model, folder / MODEL_NAME)
+        write_run_report(outcome, summary, folder)
+        folder.write_summary(summary)
+        Checkpoint.remove(folder / CHECKPOINT_NAME)
+    if args.json:
+        return print(json.dumps(summary, indent=2))
+    print_results(outcome.model, summary, folder, truth=demo.TRUTH if args.demo else None)
+
+
+def _default_folder(data: str) -> RunFolder:
+    """The first of runs/NAME, runs/NAME-2, ... that holds no results."""
+    name = re.sub(r"[^\w-]+", "", PurePath(data.partition("?")[0]).name.partition(".")[0]) or "fit"
+    folders = (RunFolder(f"runs/{name}" + f"-{number}" * (number > 1)) for number in count(1))
+    return next(folder for folder in folders if not folder.holds_results)
+
+
+def _refuse_finished(folder: RunFolder, args: argparse.Namespace) -> None:
+    if folder.holds_results and not args.overwrite:
+        raise InputError(f"{folder} holds a finished run. Pass --overwrite to replace it, or choose another folder.")
+
+
+def _settings(args: argparse.Namespace, source: Source) -> Settings:
+    if args.init not in INIT_METHODS and not RunFolder(args.init).exists:
+        raise InputError(f"--init {args.init} is neither a model nor one of {', '.join(INIT_METHODS)}.")
+    start = None if args.init in INIT_METHODS else load_model(args.init)
+    counts = (start.mixture.n_components,) if start else (1,) if source.labelled else tuple(range(1, 11))
+    types = [name for names in args.covariance or () for name in names.split(",")]
+    default_type = start.mixture.family.name if start else "factor" if args.factors else "full"
+    if args.factors and types and "factor" not in types:
+        raise InputError("--factors needs --covariance factor.")
+    if not source.labelled and (args.unlabeled_weight or args.shrinkage is not None):
+        raise InputError("--unlabeled-weight and --shrinkage need --labels.")
+    shared = ("criterion", "algorithm", "tol", "max_iter", "n_init", "reg_covar", "seed", "missing", "device")
+    settings = Settings(
+        args.components or tuple(k for k in counts if k <= max(source.n_rows, counts[0])),
+        tuple(types or [default_type]),
+        args.factors,
+        init="auto" if start else args.init,
+        **{name: getattr(args, name) for name in (*shared, "shrinkage", "unlabeled_weight")},
+    )
+    return start_from_model(settings, start, source.features) if start else settings
+
+
+def _fit(args: argparse.Namespace, source: Source, settings: Settings, folder: RunFolder) -> Outcome:
+    checkpoint = Checkpoint(folder / CHECKPOINT_NAME, source, settings)
+    try:
+        resume = checkpoint.load()
+    except InputError:
+        if not args.overwrite:
+            raise
+        resume = None
+        Checkpoint.remove(folder / CHECKPOINT_NAME)
+    if resume is not None:
+        say(args, f"Resuming {folder} after pass {resume.passes}.")
+    small, task_bytes = job.fits_in_sample(source, settings), 0
+    if not (args.cluster_config or args.scheduler):
+        limits = {"workers": args.workers, "memory_limit": args.memory_limit, "small": small}
+        task_bytes = plan_memory(source, extra_bytes=job.task_bytes(source, settings), **limits).task_bytes
+    with (
+        open_client(args, small, task_bytes) as client,
+        checkpoint,
+        watch(source, client, show=not args.quiet) as watchers,
+    ):
+        return job.fit(source, settings, client=client, listeners=[checkpoint, *watchers], resume=resume, assess=True)
