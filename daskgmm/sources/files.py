@@ -94,7 +94,7 @@ class File(NamedTuple):
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Blame a failure inside on this file. Failures that may pass come out as RunError, which the engine retries."""
+        """Blame a failure inside on this file. One that may pass is a RunError, which the engine retries."""
         try:
             yield
         except (InputError, RunError, MemoryError):

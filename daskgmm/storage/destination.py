@@ -4,16 +4,19 @@ import glob
 import os
 import posixpath
 import re
+import shutil
 import socket
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 from uuid import uuid4
 
 import psutil
 
+from daskgmm.engine.plan import format_size
 from daskgmm.errors import InputError, RunError
 from daskgmm.sources.files import is_local, locate, redact
 
@@ -50,14 +53,14 @@ class Stage(NamedTuple):
 
 
 class Destination:
-    """An output path, checked before any work. `inputs` are the (file system, path) pairs that it must not touch.
+    """An output path, checked before any work. `reading` is an input that it must not touch.
 
     Attributes
     ----------
     format : "parquet", "csv", "tsv", "zarr", or "parts" for a folder of Parquet files.
     """
 
-    def __init__(self, url: Any, overwrite: bool = False, inputs: Sequence[tuple[Any, str]] = ()) -> None:
+    def __init__(self, url: Any, overwrite: bool = False, reading: str | None = None) -> None:
         url = os.fspath(url)
         self.name, self.overwrite = redact(url), overwrite
         self.fs, path = locate(url)
@@ -71,7 +74,7 @@ class Destination:
                 "or in / for a folder of Parquet files"
             )
         self.format = format
-        self.protect(inputs)
+        self.protect([locate(reading)] if reading else [])
         self._check_free()
 
     def protect(self, inputs: Sequence[tuple[Any, str]]) -> None:
@@ -82,6 +85,16 @@ class Destination:
             if fs.protocol == self.fs.protocol and (nested or matched):
                 raise InputError(
                     f"writing {self.name} would change the input, {redact(path)}: choose a path outside it"
+                )
+
+    def require_room(self, size: int) -> None:
+        """Refuse at once what would only fill the disk."""
+        if is_local(self.fs):
+            free = shutil.disk_usage(next(parent for parent in Path(self.path).parents if parent.exists())).free
+            if size > free:
+                raise InputError(
+                    f"{self.name} needs about {format_size(size)}, and its disk has {format_size(free)} free: "
+                    "ask for fewer rows, or write elsewhere"
                 )
 
     def _check_free(self) -> None:

@@ -9,17 +9,20 @@ from daskgmm.storage.columns import Columns
 from daskgmm.storage.destination import Destination
 from daskgmm.storage.tables import write_table
 
+WORKING_BYTES = 150_000_000  # The most that a writing task holds, beyond what it reads.
+
 
 def write_results(
     source: Source,
     columns: Columns,
     destination: Destination,
+    task: str,
     *,
     tiled: bool = False,
     client: Any = None,
     on_progress: Callable[[int], None] | None = None,
 ) -> int:
-    """Returns the number of rows written.
+    """Returns the number of rows written. `task` names the work on the dashboard.
 
     `tiled` puts a Zarr output on the source's cells, one chunk for each partition; they must all have one shape,
     but for those at the far edges.
@@ -27,7 +30,7 @@ def write_results(
     with destination.staged() as stage, Reader(source, client=client, cache=False) as reader:
 
         def each(function: Any) -> list[Any]:
-            return reader.map(function, "write", on_progress)
+            return reader.map(function, task, on_progress)
 
         if destination.format != "zarr":
             return write_table(columns, stage, destination.format, each)

@@ -12,11 +12,13 @@ from daskgmm.model.fitted import FittedModel
 from daskgmm.sources.dataset import LEAF_BYTES, block_rows, even_chunks, spans
 from daskgmm.sources.source import Source
 from daskgmm.storage.columns import Columns, Wide, free_name, from_numpy
+from daskgmm.storage.destination import Destination
 
 
-def plan_samples(model: FittedModel, count: int, seed: int) -> tuple[Source, Columns]:
+def plan_samples(model: FittedModel, count: int, seed: int, destination: Destination) -> tuple[Source, Columns]:
     """Each partition has its own random stream and a size set by the model alone, so workers change nothing."""
     row_bytes = 8 * (len(model.features) + 1)
+    destination.require_room(count * 7 * len(model.features))  # Random float64 values hardly compress.
     sizes = even_chunks(count, max(1, LEAF_BYTES // row_bytes))
     starts = accumulate(sizes, initial=0)
     partitions = [Places(start, size, block_rows(row_bytes)) for start, size in zip(starts, sizes, strict=False)]
