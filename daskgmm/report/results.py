@@ -1,0 +1,88 @@
+"""A finished fit on stdout, as plain text."""
+
+import shlex
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from rich.cells import cell_len
+
+from daskgmm.model.fitted import FittedModel
+from daskgmm.model.mixture import Mixture
+from daskgmm.report import tables
+from daskgmm.report.tables import Summary, Table
+from daskgmm.report.text import printable
+from daskgmm.storage.model_file import MODEL_NAME
+from daskgmm.storage.run_folder import REPORT_NAME, SUMMARY_NAME, RunFolder
+
+_MOST_ROWS, _MOST_CELLS = 32, 160
+
+
+def print_results(model: FittedModel, summary: Summary, folder: RunFolder, truth: Mixture | None = None) -> None:
+    """`truth` is the mixture that made-up rows came from."""
+    width = max(shutil.get_terminal_size().columns, 60)
+    for part in _parts(model, summary, truth):
+        print("", *(_laid_out(part, width) if isinstance(part, Table) else _wrapped(part, width)), sep="\n")
+    written = ", ".join(name for name in (MODEL_NAME, SUMMARY_NAME, REPORT_NAME) if folder.has(name))
+    print(f"\nWrote {written} to {printable(folder)}. To give every row its {'class' if model.classes else 'cluster'}:")
+    print(f"  {printable(_next_command(model, summary, folder))}")
+
+
+def _parts(model: FittedModel, summary: Summary, truth: Mixture | None) -> Iterator[Table | list[str]]:
+    facts = (
+        tables.what_was_fitted(model),
+        tables.rows_used(summary),
+        tables.ending(summary),
+        tables.likelihood(summary),
+    )
+    choosing = len(summary["candidates"]) > 1
+    yield [*(f"{fact}." for fact in facts), "" if choosing else tables.agreement(summary)]
+    if choosing:
+        yield tables.candidate_table(summary, 2 * _MOST_ROWS)
+    if truth is not None and model.mixture.n_features == truth.n_features and not model.features.transforms:
+        yield tables.truth_table(model.mixture, truth)
+    else:
+        count = model.mixture.n_components
+        rows = count if count <= _MOST_ROWS else 20
+        yield tables.component_table(model, rows, min(_MOST_CELLS // rows, 16))
+    if model.classes:
+        yield [tables.accuracy(summary)]
+        if summary["held_out"]:
+            yield tables.confusion_table(summary, 20)
+    if summary["warnings"]:
+        yield [f"warning: {text}" for text in summary["warnings"]]
+
+
+def _wrapped(sentences: list[str], width: int, indent: str = "  ") -> list[str]:
+    wrapper = textwrap.TextWrapper(width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+    return [line for sentence in sentences for line in wrapper.wrap(printable(sentence))]
+
+
+def _laid_out(table: Table, width: int) -> Iterator[str]:
+    """Columns that do not fit go on below, after the row names again."""
+    yield from _wrapped([table.note], width, indent="")
+    names, *columns = zip(table.header, *table.rows, strict=True)
+    lines = names_only = _padded(names, left=True)
+    for column in map(_padded, columns):
+        if cell_len(lines[0] + column[0]) > width and lines is not names_only:
+            yield from (*map(str.rstrip, lines), "")
+            lines = names_only
+        lines = [line + cell for line, cell in zip(lines, column, strict=True)]
+    yield from map(str.rstrip, lines)
+
+
+def _padded(cells: tuple[str, ...], left: bool = False) -> list[str]:
+    width = max(map(cell_len, cells))
+    gaps = (" " * (width - cell_len(cell)) for cell in cells)
+    return ["  " + (cell + gap if left else gap + cell) for cell, gap in zip(cells, gaps, strict=True)]
+
+
+def _next_command(model: FittedModel, summary: Summary, folder: RunFolder) -> str:
+    """In the form that this command was typed in."""
+    installed = PurePath(sys.argv[0]).stem == "daskgmm"
+    program = ["daskgmm", "predict"] if installed else ["python", "-m", "pipelines.predict"]
+    gridded = ".zarr" in summary["source"]
+    output = f"{folder}/predictions.{'zarr' if gridded else 'parquet'}"
+    return shlex.join([*program, str(folder), summary["source"], "-o", output])

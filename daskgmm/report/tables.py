@@ -1,0 +1,182 @@
+"""What is said of a finished fit, as sentences and tables that the terminal and the report lay out."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from daskgmm.fitting.stopping import CAPPED, CONVERGED
+from daskgmm.model.fitted import FittedModel
+from daskgmm.model.mixture import Mixture
+from daskgmm.report.components import colour, colours_of, heaviest, names_of, telling_features
+from daskgmm.report.text import counted, duration, percent, shortened, to_scale
+
+Summary = dict[str, Any]
+CRITERIA = {"bic": "BIC", "aic": "AIC", "icl": "ICL", "heldout": "held-out deviance"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells of plain text. The first column names the rows; `marked` cells (row, column) stand out."""
+
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+    colours: list[str] = field(default_factory=list)
+    marked: frozenset[tuple[int, int]] = frozenset()
+
+
+def what_was_fitted(model: FittedModel) -> str:
+    mixture = model.mixture
+    family = f"{mixture.n_factors}-factor" if mixture.n_factors else mixture.family.name
+    parts = f"{counted(mixture.n_components, 'component')} with {family} covariance"
+    classes = f"A classifier of {counted(len(model.classes), 'class')}: " if model.classes else ""
+    return f"{classes}{parts}, in {counted(mixture.n_features, 'feature')}"
+
+
+def ending(summary: Summary) -> str:
+    how = {CONVERGED: "Converged", CAPPED: "Reached the iteration cap"}.get(summary["status"], "Met numerical trouble")
+    took = f" in {duration(summary['seconds'])}" if "seconds" in summary else ""
+    return f"{how} after {counted(summary['n_iter'], 'iteration')} and {counted(summary['passes'], 'pass')}{took}"
+
+
+def rows_used(summary: Summary) -> str:
+    gaps = f", {summary['n_incomplete']:,} of them with gaps" if summary["n_incomplete"] else ""
+    skipped = f"; {summary['n_skipped']:,} more left out" if summary["n_skipped"] else ""
+    return counted(summary["n_rows"], "row") + gaps + skipped
+
+
+def likelihood(summary: Summary) -> str:
+    total = summary["log_likelihood"]
+    return f"Log-likelihood {total:,.2f} ({total / summary['effective_rows']:.6f} a row), BIC {summary['bic']:,.2f}"
+
+
+def criterion_used(summary: Summary) -> str:
+    return summary["criterion"] if summary["criterion"] in summary["candidates"][0] else "bic"
+
+
+def winner_of(summary: Summary) -> Summary:
+    return min(summary["candidates"], key=lambda candidate: candidate["behind"])
+
+
+def agreement(summary: Summary) -> str:
+    """How far the winner's starts agree; nothing when there was only one."""
+    winner = winner_of(summary)
+    if winner.get("starts", 0) < 2:
+        return ""
+    text = f"Of {winner['starts']} starts, the best {winner['finalists']} ran to the end"
+    if winner["agreeing"] >= winner["finalists"]:
+        return text + (" and agree." if winner["finalists"] > 1 else ".")
+    return f"{text}: {winner['agreeing']} reached the best likelihood; the last was {winner['spread']:.2g} a row lower."
+
+
+def candidate_table(summary: Summary, most: int) -> Table:
+    criterion, winner, every = criterion_used(summary), winner_of(summary), summary["candidates"]
+    shown = sorted(every, key=lambda candidate: candidate["behind"])[:most]
+    shown.sort(key=lambda candidate: (candidate["covariance_type"], candidate["n_components"]))
+    rows = [
+        [
+            str(candidate["n_components"]),
+            candidate["covariance_type"],
+            f"{candidate[criterion]:,.1f}",
+            "best" if candidate is winner else f"+{candidate['behind']:,.1f}",
+            f"{candidate['agreeing']} of {candidate['finalists']}" if "agreeing" in candidate else "",
+            candidate["status"],
+        ]
+        for candidate in shown
+    ]
+    note = f"Candidates by {CRITERIA[criterion]}, where lower is better."
+    if criterion == "heldout":
+        note += " One row in five was held out, picked by a seeded hash; the winner was then fitted to all."
+    note += " Agreeing counts the starts run to the end that reached the best likelihood."
+    note += f" These are the best {most} of {len(every)}; summary.json has all." * (len(every) > most)
+    header = ["K", "covariance", CRITERIA[criterion], "behind", "agreeing", "status"]
+    return Table(header, rows, note, marked=frozenset((shown.index(winner), column) for column in range(len(header))))
+
+
+def component_table(model: FittedModel, most_components: int, most_features: int) -> Table:
+    mixture, names, colours = model.mixture, names_of(model), colours_of(model.mixture)
+    components, columns = heaviest(mixture, most_components), telling_features(mixture, most_features)
+    cells = zip(*(_spreads(model, components, column) for column in columns), strict=True)
+    rows = [[names[k], percent(mixture.weights[k]), *own] for k, own in zip(components, cells, strict=True)]
+    note = "Each component's mean ± standard deviation."
+    if any(transform.kind != "standardize" for transform in model.features.transforms.values()):
+        note += " Under log or asinh: its median (and its middle 68%), in the original units."
+    if len(components) < mixture.n_components:
+        note += f" These are the {len(components)} heaviest of {mixture.n_components:,} components."
+    if len(columns) < mixture.n_features:
+        note += f" Of {mixture.n_features:,} features, these {len(columns)} differ most between components."
+    header = ["class" if model.classes else "component", "weight"]
+    header += [shortened(model.features.names[column], 40) for column in columns]
+    return Table(header, rows, note, [colours[k] for k in components])
+
+
+def _spreads(model: FittedModel, components: np.ndarray, column: int) -> list[str]:
+    means, deviations = model.mixture.means[components, column], np.sqrt(model.mixture.variances[components, column])
+    transform = model.features.transforms.get(model.features.names[column])
+    if transform is not None and transform.kind != "standardize":
+        ends = zip(*(transform.inverse(means + side * deviations) for side in (0, -1, 1)), strict=True)
+        return [
+            "{} ({} to {})".format(
+                *(to_scale(x, min(high - low, max(abs(middle), high / 100))) for x in (middle, low, high))
+            )
+            for middle, low, high in ends
+        ]
+    if transform is not None:
+        means, deviations = transform.inverse(means), deviations * transform.scale
+    # A column shares its decimals, unless a narrow component needs more.
+    scales = np.minimum(np.median(deviations), 10 * deviations)
+    pairs = [(to_scale(m, scale), to_scale(d, scale)) for m, d, scale in zip(means, deviations, scales, strict=True)]
+    width = max(len(deviation) for _, deviation in pairs)
+    return [f"{mean} ± {deviation:<{width}}" for mean, deviation in pairs]
+
+
+def truth_table(mixture: Mixture, truth: Mixture) -> Table:
+    """For two features. Each fitted component is matched with a true one, nearest pairs first."""
+    fitted, true = _plane_parameters(mixture), _plane_parameters(truth)
+    distances, matches = np.linalg.norm(fitted[:, None] - true, axis=2), dict[int, int]()
+    for mine, theirs in zip(*np.unravel_index(np.argsort(distances, axis=None), distances.shape), strict=True):
+        if mine not in matches and theirs not in matches.values():
+            matches[int(mine)] = int(theirs)
+    rows = []
+    for component, own in enumerate(fitted):
+        rows.append([f"{component} fit", *(f"{value:.3f}" for value in own)])
+        if component in matches:
+            rows.append(["  truth", *(f"{value:.3f}" for value in true[matches[component]])])
+    header = ["component", "mean x", "mean y", "sd x", "sd y", "correlation", "weight"]
+    return Table(header, rows, "The fit beside the truth that the rows were drawn from.")
+
+
+def _plane_parameters(mixture: Mixture) -> np.ndarray:
+    deviations = np.sqrt(mixture.variances)
+    return np.column_stack(
+        [mixture.means, deviations, mixture.matrices()[:, 0, 1] / deviations.prod(1), mixture.weights]
+    )
+
+
+def accuracy(summary: Summary) -> str:
+    held = summary["held_out"]
+    if not held:
+        return "There are too few labelled rows to measure a held-out accuracy."
+    return (
+        f"Held-out accuracy {held['accuracy']:.1%}, by {held['folds']}-fold cross-validation on {held['rows']:,} rows."
+    )
+
+
+def confusion_table(summary: Summary, most: int) -> Table:
+    counts = np.array(summary["held_out"]["confusion"])
+    totals = counts.sum(1)
+    shown = np.sort(np.argsort(-totals, kind="stable")[:most])
+    names = [shortened(summary["classes"][index], 30) for index in shown]
+    rows = [
+        [
+            name,
+            percent(counts[i, i] / totals[i]) if totals[i] else "",
+            *(f"{n:,}" if n else "." for n in counts[i, shown]),
+        ]
+        for name, i in zip(names, shown, strict=True)
+    ]
+    note = "Confusion of the held-out rows: a row for each true class, a column for each predicted one."
+    note += f" These are the {most} largest of {len(counts):,} classes; summary.json has all." * (len(counts) > most)
+    diagonal = frozenset((row, row + 2) for row in range(len(shown)))
+    return Table(["true class", "recall", *names], rows, note, [colour(index) for index in shown], diagonal)

@@ -1,0 +1,2 @@
+def write_run_report(outcome, summary, folder):
+    pass
