@@ -40,18 +40,7 @@ class Parsed:
             with file.reading():
                 file.fs.get_file(file.path, text)
         try:
-            with duckdb.connect(config={**_SETTINGS, "temp_directory": self.folder.name}) as connection:
-                connection.execute("SET enable_progress_bar = false")
-                # Types come from all the rows: a sample misses the first decimal in a column of whole numbers.
-                options: dict[str, Any] = {
-                    "sample_size": -1,
-                    "na_values": [*_GAPS, *markers],
-                    "hive_partitioning": False,
-                }
-                table = connection.read_csv(glob.escape(text), **options)
-                if _headerless(table.columns):  # Then any lines that were skipped as a title were data.
-                    table = connection.read_csv(glob.escape(text), skiprows=0, **options)
-                table.write_parquet(path, row_group_size=max(2048, min(122_880, 2**21 // len(table.columns))))
+            _convert(text, path, markers)
         except duckdb.IOException as error:
             raise RunError(f"cannot convert {file.name} in {tempfile.gettempdir()} (set TMPDIR): {error}") from None
         except duckdb.Error as error:
@@ -63,6 +52,21 @@ class Parsed:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (tuple, ())  # A worker does not own the copy.
+
+
+def _convert(text: str, path: str, markers: tuple[str, ...]) -> None:
+    given = {"text": glob.escape(text), "gaps": [*_GAPS, *markers]}
+    read = "FROM read_csv($text, nullstr = $gaps, hive_partitioning = false"
+    with duckdb.connect(config={**_SETTINGS, "temp_directory": os.path.dirname(path)}) as connection:
+        connection.execute("SET enable_progress_bar = false")
+        width = len(connection.execute(f"DESCRIBE {read}, sample_size = 2048)", given).fetchall())
+        connection.execute(f"SET memory_limit = '{200 + width}MB'")  # Or it keeps the whole file.
+        group = max(2048, min(122_880, 2**21 // width))
+        # Types come from all the rows: with a sample, a late 0.5 among whole numbers is silently rounded.
+        copy = f"COPY ({read}, sample_size = -1{{}})) TO $path (FORMAT parquet, ROW_GROUP_SIZE {group})"
+        connection.execute(copy.format(""), {**given, "path": path})
+        if _headerless(pq.read_schema(path).names):  # Then any lines that were skipped as a title were data.
+            connection.execute(copy.format(", skip = 0"), {**given, "path": path})
 
 
 def _headerless(names: Sequence[str]) -> bool:

@@ -48,12 +48,16 @@ class Piece(Protocol):
 
 
 class Request(NamedTuple):
-    """What to cut a dataset into pieces for. `ordered` and `most_rows` are for writers, and bind only grids."""
+    """What to cut a dataset into pieces for.
+
+    `ordered` and `most_rows` are for writers, and bind only grids. A piece that `where` rules out may read as empty.
+    """
 
     fields: tuple[str, ...]
     row_bytes: int
     ordered: bool = False
     most_rows: int | None = None
+    where: Any = None
 
 
 class Layout(NamedTuple):

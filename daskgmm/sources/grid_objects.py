@@ -1,13 +1,14 @@
 """xarray objects, Dask arrays and .npy files as grids."""
 
 import io
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from daskgmm.errors import InputError
-from daskgmm.sources.dataset import MATRIX, Region, digest_of, is_lazy
+from daskgmm.sources.dataset import MATRIX, Region, block_rows, digest_of, is_lazy
 from daskgmm.sources.grids import GridData, Variable, anonymous_dims
 from daskgmm.sources.options import Options
 
@@ -40,7 +41,7 @@ def open_xarray(data: Any, options: Options) -> GridData:
 def _variable(variable: Any, coordinate: bool) -> Variable:
     if is_lazy(variable):
         data = variable.data
-    elif coordinate or ("source" not in variable.encoding and "preferred_chunks" not in variable.encoding):
+    elif coordinate or variable._in_memory:  # xarray has no public way to ask.
         data = variable.values
     else:
         data = Backed(variable)
@@ -49,7 +50,7 @@ def _variable(variable: Any, coordinate: bool) -> Variable:
 
 @dataclass(frozen=True, eq=False)
 class Backed:
-    """An xarray variable that came from a file and may not be loaded: it is read a tile at a time."""
+    """An xarray variable that came from a file and is not loaded: it is read a tile at a time."""
 
     variable: Any
 
@@ -72,7 +73,7 @@ class Backed:
         return self.variable[...].values  # A fresh view, or xarray would keep what it read.
 
     def digest(self) -> str:
-        step = self.chunks[0] if self.shape else 1
+        step = max(self.chunks[0], block_rows(8 * math.prod(self.shape[1:]))) if self.shape else 1
         parts = (
             [self[(slice(start, start + step),)] for start in range(0, self.shape[0], step)] if self.shape else [self]
         )

@@ -91,6 +91,8 @@ class GridData(Dataset):
             if str(asked).removeprefix("-").isdigit() and -len(main.dims) <= int(asked) < len(main.dims):
                 return main.dims[int(asked)]
             raise InputError(f"{self.name} has no dimension {asked!r}: give --feature-dim one of {dims}, or an axis")
+        if "feature" in main.dims and known.get("feature_dim") not in main.dims:
+            return "feature"
         if known and known["feature_dim"] is None and (self.bare or not alone):
             return None  # The model was fitted on whole variables.
         anonymous = main.dims == anonymous_dims(len(main.dims))
@@ -99,8 +101,6 @@ class GridData(Dataset):
             return known["feature_dim"]
         if known.get("feature_dim") and known["ndim"] == len(main.dims) and (anonymous or by_axis):
             return main.dims[known["axis"]]
-        if "feature" in main.dims:
-            return "feature"
         if by_axis:
             raise InputError(f"{self.name} has dimensions {dims}: name the one that holds features with --feature-dim")
         return main.dims[1] if alone and len(main.dims) == 2 else None

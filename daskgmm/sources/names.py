@@ -61,6 +61,8 @@ class Catalogue:
                 name = f"x{name}"
             pattern = name.replace("[", "[[]")
             matches = [known for known in self.refs if fnmatchcase(known, pattern)] if "*" in name else []
+            wholes = set(matches)
+            matches = [m for m in matches if self.refs[m].part is None or self.refs[m].field.name not in wholes]
             if not matches:
                 self.find(name, option)
             found += matches or [name]

@@ -10,6 +10,7 @@ from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -47,7 +48,7 @@ class ParquetData(Dataset):
         if not any(any(footer.groups) for footer in self.footers):
             raise InputError(f"{name} has no rows: check the path")
         self.schema = self._common_schema()
-        keys = _hive_keys(folders, self.schema.names)
+        keys = self.key_columns = _hive_keys(folders, self.schema.names)
         self.keys = pa.table(keys).to_pylist() if keys else [{}] * len(files)
         pandas = self.footers[0].schema.pandas_metadata or {}
         indexes = [index for index in pandas.get("index_columns", []) if isinstance(index, str)]
@@ -98,8 +99,9 @@ class ParquetData(Dataset):
         runs = bundles(counts, leaf_rows(sum(counts), request.row_bytes))
         sizes = tuple(sum(counts[run]) for run in runs)
         pieces = []
+        allowed = np.broadcast_to(request.where is None or request.where.allows(self.key_columns), len(self.files))
         for run, start in zip(runs, accumulate(sizes, initial=0), strict=False):
-            by_file = groupby(units[run], lambda unit: unit[0])
+            by_file = groupby(units[run] if any(allowed[f] for f, *_ in units[run]) else [], lambda unit: unit[0])
             stretches = [Stretch(self.files[f], [g for _, g, _ in groups], self.keys[f]) for f, groups in by_file]
             pieces.append(ParquetPiece(stretches, schema, start))
         # Each column holds a read buffer, a page and a dictionary, none larger than the column itself.
@@ -144,8 +146,8 @@ class ParquetPiece:
                 if 2 * rows >= size:
                     yield pa.Table.from_batches(waiting)
                     waiting, rows = [], 0
-        if waiting:
-            yield pa.Table.from_batches(waiting)
+        if waiting or not self.stretches:
+            yield pa.Table.from_batches(waiting, self.schema)
 
     def _read(self, stretch: Stretch, size: int) -> Iterator[pa.RecordBatch]:
         stored = [name for name in self.schema.names if name not in stretch.keys]

@@ -83,27 +83,34 @@ class Where:
             self._check(child)
 
     @property
+    def _terms(self) -> list[ast.expr]:
+        """Conditions that must all hold."""
+        tree = self.tree
+        return tree.values if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And) else [tree]
+
+    @property
     def pinned(self) -> set[str]:
         """Columns that the condition holds to one value."""
-        terms = (
-            self.tree.values if isinstance(self.tree, ast.BoolOp) and isinstance(self.tree.op, ast.And) else [self.tree]
-        )
         found = set()
-        for term in terms:
+        for term in self._terms:
             match term:
                 case ast.Compare(ast.Name(name), [ast.Eq()], [value]) if _is_literal(value):
                     found.add(self.columns[int(name[1:])])
         return found
 
-    def test(self, columns: dict[str, Any]) -> np.ndarray:
-        values = {f"c{index}": plain(columns[name]) for index, name in enumerate(self.columns)}
+    def allows(self, columns: dict[str, Any]) -> np.ndarray | bool:
+        """Where the condition could hold, knowing only these columns."""
+        known = {"abs", *(f"c{index}" for index, name in enumerate(self.columns) if name in columns)}
+        terms = [t for t in self._terms if known.issuperset(n.id for n in ast.walk(t) if isinstance(n, ast.Name))]
+        return self.test(columns, ast.BoolOp(ast.And(), terms)) if terms else True
+
+    def test(self, columns: dict[str, Any], tree: ast.expr | None = None) -> np.ndarray:
+        values = {f"c{index}": plain(columns[name]) for index, name in enumerate(self.columns) if name in columns}
         try:
             with np.errstate(all="ignore"):
-                return _truth(_evaluate(self.tree, values)).fill_null(False).to_numpy(zero_copy_only=False)
+                return _truth(_evaluate(tree or self.tree, values)).fill_null(False).to_numpy(zero_copy_only=False)
         except (pa.ArrowException, TypeError, OverflowError) as error:
-            types = ", ".join(
-                f"{name} is {array.type}" for name, array in zip(self.columns, values.values(), strict=True)
-            )
+            types = ", ".join(f"{self.columns[int(key[1:])]} is {array.type}" for key, array in values.items())
             raise InputError(
                 f"cannot apply --where {self.text!r} ({types}): compare numbers with numbers, text with 'text' "
                 f"and dates with '2020-01-31' ({str(error).splitlines()[0]})"

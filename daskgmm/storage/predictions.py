@@ -25,7 +25,7 @@ def plan_predictions(source: Source, model: FittedModel, scorer: Scores, format:
     gridded = dataset.geometry is not None
     tiled = format == "zarr" and gridded and (source.grid is not None or not source.filtered)
     if source.grid is not None and tiled:
-        kept = [name for name in kept if name not in source.grid.coords]  # They are written as coordinates.
+        kept = [name for name in kept if name not in (*source.grid.coords, *dataset.dims)]  # They are the grid.
     elif gridded:
         places = [f.name for f in dataset.fields if f.name in dataset.dims and (source.grid or f.aside == "coordinate")]
         kept = list(dict.fromkeys(places + kept))

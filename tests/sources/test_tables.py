@@ -49,6 +49,17 @@ def test_a_folder_as_spark_leaves_it(tmp_path, read, blocks_of):
     assert block.position_array.tolist() == [9, 10]
 
 
+def test_a_filter_on_hive_keys_skips_folders(tmp_path, rng, read):
+    values = rng.normal(size=(3, 9000, 2))
+    paths = [write(tmp_path / f"day={day}/a.parquet", {"v": list(values[day])}) for day in range(3)]
+    source = open_data(tmp_path, where="`v[0]` > 0 and day != 1", keep="*", labels=np.arange(27_000) % 2)
+    paths[1].unlink()
+    block, chosen = read(source), np.flatnonzero((values[..., 0] > 0) & [[True], [False], [True]])
+    assert_array_equal(block.rows, values.reshape(-1, 2)[chosen])
+    assert_array_equal(block.labels, chosen % 2)
+    assert next(source.partitions[1].read()).kept.column_names == ["v", "day"]
+
+
 def test_files_that_disagree_are_named(tmp_path):
     write(tmp_path / "1.parquet", {"x": [1.0, 2], "y": [1.5, 2], "z": [0.5, 3]})
     write(tmp_path / "2.parquet", {"x": [1.0], "z": ["a"]})
