@@ -42,7 +42,7 @@ class Fit:
 
     @property
     def finished(self) -> bool:
-        return (self.folder / "summary.json").exists() and not any(self.folder.glob("checkpoint*"))
+        return (self.folder / "summary.json").exists() and not (self.folder / "checkpoint.npz").exists()
 
     def finish(self) -> None:
         if not self.finished:

@@ -19,6 +19,7 @@ from daskgmm.engine.plan import task_count
 from daskgmm.engine.reader import Reader, run_tasks
 from daskgmm.engine.tasks import Sized
 from daskgmm.kernels.estep import warm_up
+from daskgmm.sources.opening import rebuild
 
 TERABYTE = 10**12
 
@@ -44,8 +45,8 @@ def chunks(folder: Path | None, scale: float) -> None:
     with stores.scratch(folder, count * 4096) as path:
         store = stores.write_zarr(path / "data.zarr", count * chunk_rows, features, chunk_rows)
         start = time.process_time()
-        source = open_data(store)
-        print(f"{count:,} Zarr chunks, opened once in {time.process_time() - start:.2f} s of CPU:")
+        source = rebuild(open_data(store), most_rows=chunk_rows)  # The worst case: as with huge chunks, none is joined.
+        print(f"{len(source.partitions):,} Zarr chunks, opened once in {time.process_time() - start:.2f} s of CPU:")
         with open_cluster(workers=2) as client, Reader(source, client=client, cache=False) as reader:
             for name in ("first", "second"):
                 start, wall = time.process_time(), time.perf_counter()

@@ -22,11 +22,13 @@ ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "13
 
 SETTINGS = {
     # A pass may last well under Dask's default of a second between attempts to even out the load.
-    "distributed.scheduler.work-stealing-interval": "50ms",
+    "distributed.scheduler.work-stealing-interval": "100ms",
     # A paused worker never resumes when the memory is a running task's; one that dies is replaced.
     "distributed.worker.memory.pause": False,
     "distributed.worker.memory.spill": 0.85,
-    # Sampling stacks and the interpreter lock takes time from the kernels.
+    # Watching itself closely takes Dask time from the kernels.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "1s",
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     **{f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in ALLOCATOR.items()},

@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 WAIT_SETTING = "daskgmm.wait"  # In Dask's configuration: how long to wait for workers, or for the scheduler's reply.
 DEFAULT_WAIT = "60s"
 ATTEMPTS = 3
-POLL_SECONDS = 0.05
+POLL_SECONDS = (0.05, 0.25)
 CHECK_SECONDS = 1.0
 
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
@@ -60,10 +60,10 @@ def run_graph(client: Client, graph: Graph, name: str, on_progress: Callable[[in
 
 def results(client: Client, futures: list[Future], on_poll: Callable[[], None] = lambda: None) -> list[Any]:
     """Wait until all are done or one has failed, watching the cluster meanwhile."""
-    checked = time.monotonic()
+    start = checked = time.monotonic()
     while not _failed(futures):
         with suppress(TimeoutError):
-            wait(futures, timeout=POLL_SECONDS)
+            wait(futures, timeout=_pause(time.monotonic() - start))
             break
         _require_scheduler(client)
         if time.monotonic() - checked > CHECK_SECONDS:
@@ -103,7 +103,7 @@ def await_workers(client: Client, on_wait: Callable[[str], None] | None = None) 
         if on_wait and waited > CHECK_SECONDS:
             on_wait(f"Waiting up to {format_time(_patience())} for a worker to join the cluster.")
             on_wait = None
-        time.sleep(POLL_SECONDS if waited < CHECK_SECONDS else 5 * POLL_SECONDS)
+        time.sleep(_pause(waited))
     if not is_local(client):
         _check_versions(client, set(addresses))
     known = _ask(client, lambda: client.scheduler.identity(n_workers=-1))["workers"]
@@ -186,6 +186,12 @@ def _span(client: Client, name: str) -> Iterator[None]:
             spans[name] = dask.get_annotations()["span"]
     with dask.annotate(span=spans[name]):
         yield
+
+
+def _pause(waited: float) -> float:
+    """The longer a wait has lasted, the less often it is worth looking."""
+    shortest, longest = POLL_SECONDS
+    return min(max(shortest, waited / 10), longest)
 
 
 def _patience() -> float:

@@ -64,7 +64,9 @@ class Parcel:
     """A value pickled once, which the scheduler passes on unopened and a worker opens once."""
 
     def __init__(self, value: Any) -> None:
-        self.payload = cloudpickle.dumps(value)
+        from distributed.protocol.pickle import dumps  # Plain pickle where it can, which is several times faster.
+
+        self.payload = dumps(value)
 
     def __getstate__(self) -> dict[str, bytes]:
         return {"payload": self.payload}
