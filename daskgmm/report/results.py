@@ -23,11 +23,15 @@ _MOST_ROWS, _MOST_CELLS = 32, 160
 def print_results(model: FittedModel, summary: Summary, folder: RunFolder, truth: Mixture | None = None) -> None:
     """`truth` is the mixture that made-up rows came from."""
     width = max(shutil.get_terminal_size().columns, 60)
-    for part in _parts(model, summary, truth):
-        print("", *(_laid_out(part, width) if isinstance(part, Table) else _wrapped(part, width)), sep="\n")
+    parts = _parts(model, summary, truth)
+    blocks = [_laid_out(part, width) if isinstance(part, Table) else _wrapped(part, width) for part in parts]
     written = ", ".join(name for name in (MODEL_NAME, SUMMARY_NAME, REPORT_NAME) if folder.has(name))
-    print(f"\nWrote {written} to {printable(folder)}. To give every row its {'class' if model.classes else 'cluster'}:")
-    print(f"  {printable(_next_command(model, summary, folder))}")
+    closing = [
+        f"Wrote {written} to {folder}",
+        f"To give every row its {'class' if model.classes else 'component'}:",
+        f"  {_next_command(model, summary, folder)}",
+    ]
+    print("".join(f"{line}\n" for block in (*blocks, map(printable, closing)) for line in ("", *block)), end="")
 
 
 def _parts(model: FittedModel, summary: Summary, truth: Mixture | None) -> Iterator[Table | list[str]]:
@@ -83,6 +87,6 @@ def _next_command(model: FittedModel, summary: Summary, folder: RunFolder) -> st
     """In the form that this command was typed in."""
     installed = PurePath(sys.argv[0]).stem == "daskgmm"
     program = ["daskgmm", "predict"] if installed else ["python", "-m", "pipelines.predict"]
-    gridded = ".zarr" in summary["source"]
+    gridded = model.features.selection.get("geometry", {}).get("ndim", 0) > 1
     output = f"{folder}/predictions.{'zarr' if gridded else 'parquet'}"
     return shlex.join([*program, str(folder), summary["source"], "-o", output])

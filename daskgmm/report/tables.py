@@ -10,6 +10,7 @@ from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.report.components import colour, colours_of, heaviest, names_of, telling_features
 from daskgmm.report.text import counted, duration, percent, shortened, to_scale
+from daskgmm.storage.report_data import Oddities
 
 Summary = dict[str, Any]
 CRITERIA = {"bic": "BIC", "aic": "AIC", "icl": "ICL", "heldout": "held-out deviance"}
@@ -180,3 +181,23 @@ def confusion_table(summary: Summary, most: int) -> Table:
     note += f" These are the {most} largest of {len(counts):,} classes; summary.json has all." * (len(counts) > most)
     diagonal = frozenset((row, row + 2) for row in range(len(shown)))
     return Table(["true class", "recall", *names], rows, note, [colour(index) for index in shown], diagonal)
+
+
+def oddity_table(model: FittedModel, oddities: Oddities, gridded: bool) -> Table:
+    """Of many features, those that make some row odd come first in line for a column."""
+    wanted = dict.fromkeys([*oddities.odd_features.tolist(), *telling_features(model.mixture, 20).tolist()])
+    columns = sorted(list(wanted)[: 20 if model.mixture.n_features <= 20 else 8])
+    names, colours = names_of(model), colours_of(model.mixture)
+    features = [shortened(name, 40) for name in model.features.names]
+    parts = (oddities.components, oddities.places, oddities.log_densities, oddities.odd_features, oddities.rows)
+    rows = [
+        [names[k], shortened(place, 80), f"{density:,.6g}", features[odd]]
+        + ["" if np.isnan(value) else f"{value:.{6 if abs(value) < 1e5 else 12}g}" for value in row[columns]]
+        for k, place, density, odd, row in zip(*parts, strict=True)
+    ]
+    header = ["class" if model.classes else "component", "cell" if gridded else "row", "log-density", "oddest feature"]
+    marked = {(row, 4 + columns.index(odd)) for row, odd in enumerate(oddities.odd_features) if odd in columns}
+    note = f"The least likely of {oddities.among:,} rows, with the value that the row's other features explain worst."
+    note += " Rows are counted from 0." * (not gridded)
+    shades = [colours[k] for k in oddities.components]
+    return Table([*header, *(features[column] for column in columns)], rows, note, shades, frozenset(marked))

@@ -1,0 +1,129 @@
+"""report.html: one self-contained page, with no scripts."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from daskgmm import __version__
+from daskgmm.model.fitted import FittedModel
+from daskgmm.report import data_pictures, grid_pictures, model_pictures, tables
+from daskgmm.report.canvas import WIDTH, Picture, to_svg
+from daskgmm.report.components import colours_of, names_of
+from daskgmm.report.tables import Summary, Table
+from daskgmm.report.text import counted, listed, printable, shortened
+from daskgmm.storage.report_data import Atlas, ReportData
+
+_MOST_ROWS, _MOST_KEYS = 300, 40
+
+
+class _Drawing(NamedTuple):
+    svg: Markup
+    width: float  # percent of the page
+
+
+class _Section(NamedTuple):
+    title: str
+    text: str = ""
+    drawings: tuple[_Drawing, ...] = ()
+    table: Table | None = None
+    keyed: bool = False  # whether the components' colours are listed
+
+
+def render(model: FittedModel, summary: Summary | None, data: ReportData) -> str:
+    """Without a summary, or with data of no rows, the page shows what the model alone can tell."""
+    environment = Environment(
+        loader=PackageLoader("daskgmm.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["printable"] = printable
+    keys = dict.fromkeys(zip(names_of(model), colours_of(model.mixture), strict=True))
+    return environment.get_template("report.html").render(
+        title=shortened(summary["source"].rstrip("/").rpartition("/")[2], 80) if summary else "A saved model",
+        subtitle=tables.what_was_fitted(model),
+        facts=dict(_facts(model, summary)),
+        warnings=summary["warnings"] if summary else [],
+        sections=[*_model_sections(model, summary), *_data_sections(model, data), *_fit_sections(model, summary)],
+        keys=keys if len(keys) <= _MOST_KEYS else (),
+        version=__version__,
+    )
+
+
+def _drawn(*figures: Picture) -> tuple[_Drawing, ...]:
+    # matplotlib escapes the text that it writes.
+    return tuple(_Drawing(Markup(to_svg(figure)), round(100 * figure.get_figwidth() / WIDTH, 1)) for figure in figures)
+
+
+def _facts(model: FittedModel, summary: Summary | None) -> Iterator[tuple[str, str]]:
+    features = model.features
+    if summary is None:
+        yield "Data", "None: a model file holds no rows. Name the run folder to see the data under the model."
+    else:
+        yield "Data", f"{summary['source']}: {tables.rows_used(summary)}"
+    yield "Features", listed(features.names, 20 if len(features) <= 20 else 6)
+    if features.transforms:
+        yield "Transforms", listed([f"{name}: {transform}" for name, transform in features.transforms.items()], 8)
+    if summary is not None:
+        yield "Ending", f"{tables.ending(summary)}. {tables.agreement(summary)}"
+        yield "Fit", f"{tables.likelihood(summary)}, {counted(summary['n_parameters'], 'parameter')}"
+        if model.classes:
+            yield "Accuracy", tables.accuracy(summary)
+        if summary["notices"]:
+            yield "Notes", " ".join(summary["notices"])
+
+
+def _model_sections(model: FittedModel, summary: Summary | None) -> Iterator[_Section]:
+    mixture = model.mixture
+    yield _Section("Components", table=tables.component_table(model, _MOST_ROWS, 20))
+    if mixture.n_features > 1 and mixture.n_components > 1:
+        text = "Each component's mean, in standard deviations above (red) or below (blue) the mean of all the rows."
+        if max(mixture.means.shape) > (most := model_pictures.MOST_CELLS_A_SIDE):
+            text += f" At most the {most} heaviest components and the {most} most telling features are shown."
+        yield _Section("What sets them apart", text, _drawn(model_pictures.heat_map(model)))
+    if summary is not None and summary.get("held_out"):
+        yield _Section("Held-out accuracy", tables.accuracy(summary), table=tables.confusion_table(summary, 40))
+
+
+def _data_sections(model: FittedModel, data: ReportData) -> Iterator[_Section]:
+    mixture, count = model.mixture, len(data.histograms)
+    if data.atlas is not None:
+        yield from _grid_sections(model, data.atlas)
+    text = "The weighted components (colour) and their sum (black)"
+    text += f", over the histogram of {data.n_rows:,} rows (grey)." if data.n_rows else "."
+    if count < mixture.n_features:
+        text += f" Of {mixture.n_features:,} features, these {count} differ most between components."
+    if mixture.n_components > (most := data_pictures.MOST_CURVES // max(count, 2)):
+        text += f" The {most} heaviest components are drawn; the sum is of all."
+    draw = data_pictures.one_feature if mixture.n_features == 1 and data.n_rows else data_pictures.histograms
+    yield _Section("Feature by feature", text, _drawn(draw(model, data)), keyed=True)
+    if mixture.n_features > 1:
+        text = f"{len(data.cloud.points):,} rows, each coloured by its likeliest component. " * bool(data.n_rows)
+        text += "Ellipses lie at two standard deviations."
+        text += " The axes are the principal components of the standardized features." * (not data.cloud.features)
+        yield _Section("Features together", text, _drawn(data_pictures.scatter(model, data)), keyed=True)
+    if data.oddities is not None:
+        yield _Section("Least likely rows", table=tables.oddity_table(model, data.oddities, data.atlas is not None))
+
+
+def _grid_sections(model: FittedModel, atlas: Atlas) -> Iterator[_Section]:
+    pooled = [f"squares of {atlas.step} × {atlas.step} cells"] * (atlas.step > 1) + atlas.merged
+    text = f"The commonest component over {listed(pooled, 6)}." if pooled else "Each cell's likeliest component."
+    yield _Section(
+        "Map", f"{text} Pale cells were not fitted.", _drawn(grid_pictures.component_map(model, atlas)), keyed=True
+    )
+    if model.mixture.n_features > 1:
+        text = "Each component's mean; when they are few, with a band of one standard deviation."
+        yield _Section("Mean profiles", text, _drawn(grid_pictures.profiles(model, atlas)), keyed=True)
+
+
+def _fit_sections(model: FittedModel, summary: Summary | None) -> Iterator[_Section]:
+    history = model.facts.get("history")
+    figures = [model_pictures.convergence(history)] if history else []
+    text = ""
+    if history and model.facts["settings"]["algorithm"] == "auto" and not model.classes:
+        text = "The starts are run to convergence on a sample first, so few iterations on all the rows remain."
+    if summary is not None and len(summary["candidates"]) > 1:
+        figures.append(model_pictures.criterion(summary["candidates"], tables.CRITERIA[tables.criterion_used(summary)]))
+        yield _Section("Convergence and choice", text, _drawn(*figures), tables.candidate_table(summary, _MOST_ROWS))
+    elif figures:
+        yield _Section("Convergence", text, _drawn(*figures))
