@@ -48,7 +48,7 @@ def fill_gaps(X: Any, source: Source, function: PerRow) -> Any:
     if is_a(origin, "dask.dataframe", "DataFrame"):
         fill = partial(_impute_partition, source.features, source.options, source.columns, function)
         return origin.map_partitions(fill, meta=_with_columns(origin._meta, source, _empty(source).rows))
-    raw, fill_block = untransformed(source), partial(_filled, source.features, function)
+    raw, fill_block = untransformed(source), partial(_filled, source.features, source.grid is not None, function)
     if is_a(origin, "xarray", "DataArray", "Dataset"):
         return _with_variables(origin, raw, _on_grid(raw, fill_block))
     rows = apply_to(X, raw, fill_block)
@@ -142,8 +142,8 @@ def _labelled(origin: Any, source: Source, values: Any, last_dim: str) -> Any:
     return xr.DataArray(values, coords, (*cells, last_dim)[: values.ndim]).rename(None)
 
 
-def _filled(features: Features, function: PerRow, raw: Block) -> np.ndarray:
-    return merge_filled(raw, function(transformed(raw, features)))
+def _filled(features: Features, gridded: bool, function: PerRow, raw: Block) -> np.ndarray:
+    return merge_filled(raw, function(transformed(raw, features)), gridded)
 
 
 def _runs(source: Source) -> list[tuple[Any, slice]]:

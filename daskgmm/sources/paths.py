@@ -39,7 +39,7 @@ def _open(name: str, urls: list[str], options: Options) -> Dataset:
         if _is_zarr(fs, path):
             if len(urls) > 1:
                 raise InputError(f"{redact(url)} is a Zarr store: give one at a time, or join them with xarray")
-            return _open_zarr(name, url, fs, path.rstrip("/"), options)
+            return _open_zarr(name, fs, path.rstrip("/"), options)
     found = [pair for url, place in zip(urls, places, strict=True) for pair in _list(redact(url), *place)]
     files, folders = [file for file, _ in found], [folder for _, folder in found]
     kinds = {_kind(file) for file in {posixpath.splitext(file.path)[1]: file for file in files[::-1]}.values()}
@@ -62,7 +62,7 @@ def _open(name: str, urls: list[str], options: Options) -> Dataset:
         dataset = open_array(name, NpyArray.open(files[0]), options)
         dataset.stored = True
     elif is_local(files[0].fs):
-        return _open_zarr(name, urls[0], files[0].fs, files[0].path, options)
+        return _open_zarr(name, files[0].fs, files[0].path, options)
     else:
         raise InputError(f"{name} is a zip file on another machine: download it, or unzip it there")
     dataset.paths = [*places, *((file.fs, file.path) for file in files)]
@@ -75,10 +75,10 @@ def _is_zarr(fs: Any, path: str) -> bool:
     return any(fs.isfile(posixpath.join(path, marker)) for marker in _ZARR)
 
 
-def _open_zarr(name: str, url: str, fs: Any, path: str, options: Options) -> Dataset:
+def _open_zarr(name: str, fs: Any, path: str, options: Options) -> Dataset:
     from daskgmm.sources.zarr_stores import open_zarr_path
 
-    dataset = open_zarr_path(name, url, fs, path, options)
+    dataset = open_zarr_path(name, fs, path, options)
     dataset.paths = [(fs, path)]
     return dataset
 

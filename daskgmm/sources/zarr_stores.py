@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from fsspec.implementations.local import LocalFileSystem
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
@@ -24,16 +25,18 @@ MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _CF = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
-def open_zarr_path(name: str, url: str, fs: Any, path: str, options: Options) -> GridData:
+def store_at(fs: Any, path: str, read_only: bool = False) -> Any:
+    """A remote store shares our file system's session. One of Zarr's own is never closed, and complains at exit."""
+    if is_local(fs):
+        return LocalStore(path, read_only=read_only)
+    return FsspecStore(AsyncFileSystemWrapper(fs, asynchronous=True), read_only, path)
+
+
+def open_zarr_path(name: str, fs: Any, path: str, options: Options) -> GridData:
     with File(fs, path, current_stamp(fs, path)).reading():
-        if is_local(fs) and os.path.isfile(path):
-            node = _open_zip(path)
-        elif is_local(fs):
-            node = zarr.open(LocalStore(path, read_only=True), mode="r")
-        else:
-            store = FsspecStore.from_url(url.rstrip("/"), options.storage_options, read_only=True)
-            node = zarr.open(store, mode="r")
-        return _open_node(name, node, Home(fs, path, isinstance(node.store, ZipStore)), options)
+        zipped = is_local(fs) and os.path.isfile(path)
+        node = _open_zip(path) if zipped else zarr.open(store_at(fs, path, read_only=True), mode="r")
+        return _open_node(name, node, Home(fs, path, zipped), options)
 
 
 def _open_zip(path: str) -> Any:

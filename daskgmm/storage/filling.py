@@ -13,5 +13,9 @@ def transformed(raw: Block, features: Features) -> Block:
     return replace(raw, rows=features.forward(raw.rows))
 
 
-def merge_filled(raw: Block, filled: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(raw.rows), filled, raw.rows).astype(raw.rows.dtype, copy=False)
+def merge_filled(raw: Block, filled: np.ndarray, gridded: bool) -> np.ndarray:
+    """On a grid, a cell with nothing observed lies outside the data, like land among ocean, and stays empty."""
+    gaps = np.isnan(raw.rows)
+    if gridded:
+        gaps &= ~gaps.all(axis=1, keepdims=True)
+    return np.where(gaps, filled, raw.rows).astype(raw.rows.dtype, copy=False)

@@ -22,16 +22,18 @@ Scores = Callable[[Block], dict[str, np.ndarray]]
 def plan_predictions(source: Source, model: FittedModel, scorer: Scores, format: str) -> tuple[Source, Columns, bool]:
     """The source cut to suit the output, the columns, and whether they go on the source's cells."""
     dataset, kept = source.dataset, Catalogue(source.dataset).match(source.options.keep, "--keep")
-    gridded = dataset.geometry is not None
-    tiled = format == "zarr" and gridded and (source.grid is not None or not source.filtered)
+    arrays = dataset.geometry is not None
+    tiled = format == "zarr" and arrays and (source.grid is not None or not source.filtered)
     if source.grid is not None and tiled:
         kept = [name for name in kept if name not in (*source.grid.coords, *dataset.dims)]  # They are the grid.
-    elif gridded:
+    elif arrays:
         places = [f.name for f in dataset.fields if f.name in dataset.dims and (source.grid or f.aside == "coordinate")]
         kept = list(dict.fromkeys(places + kept))
     imputing = "filled" in scorer(Block(np.empty((0, len(source.features)), source.dtype), range(0)))
     source = (untransformed if imputing else rebuild)(source, keep=tuple(kept), ordered=not tiled)
-    make = Predictions(scorer, model, source.columns if imputing else (), source.filtered and not tiled)
+    make = Predictions(
+        scorer, model, source.columns if imputing else (), source.filtered and not tiled, source.grid is not None
+    )
     schema = make(next(source.partitions[0].read()).take(slice(0, 0))).schema
     columns = Columns(make, schema, _wide(source) if imputing and tiled else {}, {"component": -1}, _attrs(source))
     if tiled:
@@ -45,6 +47,7 @@ class Predictions:
     model: FittedModel
     filled: tuple[str, ...]  # The features' names in the input, when their gaps are filled.
     numbered: bool
+    gridded: bool
 
     def __call__(self, block: Block) -> pa.Table:
         scores = self.scorer(transformed(block, self.model.features) if self.filled else block)
@@ -53,7 +56,9 @@ class Predictions:
         kept = {} if block.kept is None else dict(zip(block.kept.column_names, block.kept.columns, strict=True))
         filled = {}
         if self.filled:
-            filled = dict(zip(self.filled, map(from_numpy, merge_filled(block, scores["filled"]).T), strict=True))
+            filled = dict(
+                zip(self.filled, map(from_numpy, merge_filled(block, scores["filled"], self.gridded).T), strict=True)
+            )
         ours, table = row.keys() | results.keys(), dict(row)
         for name, values in (kept | filled).items():
             table[free_name(name, ours | kept.keys()) if name in ours else name] = values

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import zarr
-from zarr.storage import FsspecStore, LocalStore
 
 from daskgmm.engine.reader import run_tasks
 from daskgmm.errors import InputError
 from daskgmm.sources.dataset import LEAF_BYTES, Region
-from daskgmm.sources.files import is_local
 from daskgmm.sources.source import Partition, Source
 from daskgmm.sources.tiles import extent, places_in
 from daskgmm.sources.values import arrow_field
+from daskgmm.sources.zarr_stores import store_at
 from daskgmm.storage.columns import Columns
 from daskgmm.storage.destination import Stage
 from daskgmm.storage.tables import Each, Staged, require_flat, stage_rows
@@ -88,8 +87,7 @@ class Store:
         coords: dict[str, Any],
     ) -> "Store":
         _check(columns)
-        local = is_local(stage.fs)
-        store = LocalStore(stage.result) if local else FsspecStore.from_mapper(stage.fs.get_mapper(stage.result))
+        store = store_at(stage.fs, stage.result)
         group = zarr.create_group(store, zarr_format=3)
         along = {
             w.dim: (w.dim, w.coord, columns.attrs.get(w.dim)) for w in columns.wide.values() if w.coord is not None

@@ -95,7 +95,7 @@ def test_a_filled_frame_keeps_its_index_and_other_columns(lazy):
 
 @pytest.mark.parametrize("lazy", [False, True])
 def test_filled_xarray_keeps_its_shape(lazy):
-    gappy = GRID.where(GRID < 1).transpose("y", "band", "x").assign_attrs(units="K")
+    gappy = GRID.where((GRID < 1) | (GRID.min("band") == GRID)).transpose("y", "band", "x").assign_attrs(units="K")
     gappy = gappy.chunk(y=40) if lazy else gappy
     xr.testing.assert_identical(fill_gaps(gappy, open_data(gappy, feature_dim="band"), sevens), gappy.fillna(7))
     both = xr.Dataset({"v": gappy, "w": gappy.sel(band=4, drop=True)})

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from daskgmm import open_data
 from daskgmm.errors import InputError
 from daskgmm.sources.files import redact
+from daskgmm.sources.zarr_stores import store_at
 
 X = np.random.default_rng(0).normal(size=(90, 2))
 FRAME = pd.DataFrame(X, columns=["x0", "x1"])
@@ -26,7 +27,7 @@ def test_every_format_reads_from_s3(s3):
     s3.pipe("bucket/a.csv", FRAME.to_csv(index=False).encode())
     with s3.open("bucket/a.npy", "wb") as file:
         np.save(file, X)
-    array = zarr.create_array("s3://bucket/a.zarr", data=X, chunks=(40, 2))
+    array = zarr.create_array(store_at(s3, "bucket/a.zarr"), data=X, chunks=(40, 2))
     urls = [f"s3://bucket/{path}" for path in ("table/", "table/*/*.parquet", "a.csv", "a.npy", "a.zarr")]
     for data in (*urls, array):
         source = open_data(data)
