@@ -110,7 +110,7 @@ def check_against_reference(result, block, mixture, tolerance=3e-5):
         ("diag", (40, 67, 70), 0.2, "expanded, expanded"),
         ("diag", (140, 5, 70), 1.5, "expanded, listed"),
         ("diag", (20, 66, 3), 30, "centred, listed"),
-        ("spherical", (70, 4, 2), 3, "centred, expanded"),
+        ("spherical", (70, 4, 2), 7, "centred, expanded"),
         ("tied_diag", (70, 3, 17), 5, "centred, listed"),
         ("tied_spherical", (70, 17, 33), 0.3, "expanded, expanded"),
     ],
