@@ -88,10 +88,14 @@ def set_scale(axis: Axis, low: float, high: float, transform: Transform | None =
 
 
 def tick_labels(values: np.ndarray) -> list[str]:
-    """With the fewest digits that still place each one."""
-    gap = np.abs(np.diff(values)).min(initial=np.abs(values).max(initial=0))
-    digits = next((n for n in range(6, 17) if all(abs(float(f"{v:.{n}g}") - v) <= gap / 100 for v in values)), 17)
-    return [f"{0.0 if abs(value) < gap * 1e-6 else value:,.{digits}g}".replace("-", "−") for value in values]
+    """With the fewest digits that still place each one, and the same decimals where they are evenly spaced."""
+    gaps = np.abs(np.diff(values))
+    gap = gaps.min(initial=np.abs(values).max(initial=0))
+    values = np.where(np.abs(values) < gap * 1e-6, 0.0, values)
+    plain = 1e-6 < gap < 1e7 and np.abs(values).max() < 1e12 and np.allclose(gaps, gaps[:1], rtol=0.01, atol=0)
+    formats = [f".{decimals}f" for decimals in range(9 * plain)] + [f".{digits}g" for digits in range(7, 18)]
+    chosen = next(each for each in formats if all(abs(float(format(v, each)) - v) <= gap / 100 for v in values))
+    return [f"{value:,{chosen}}".replace("-", "−") for value in values]
 
 
 def _round_numbers(transform: Transform, low: float, high: float) -> np.ndarray:
@@ -115,8 +119,8 @@ def padded(low: float, high: float, share: float = 0.05) -> tuple[float, float]:
     return low - room, high + room
 
 
-def corner_note(axes: Axes, text: str) -> None:
-    axes.text(1, 1, text, transform=axes.transAxes, ha="right", va="top", size=7.5, color=FAINT)
+def corner_note(axes: Axes, text: str, above: bool = False) -> None:
+    axes.text(1, 1, text, transform=axes.transAxes, ha="right", va="bottom" if above else "top", size=7.5, color=FAINT)
 
 
 def axis_name(name: str, transform: Transform | None, width: int = 30) -> str:

@@ -55,6 +55,12 @@ def overall(mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
 
 
 def telling_features(mixture: Mixture, most: int) -> np.ndarray:
-    """At most that many features, in their own order: those whose variance the components explain best."""
+    """At most that many features, in their own order: those whose variance the components explain best.
+
+    Half are the best of all and half the best of each stretch of the rest, as neighbours often repeat one another.
+    """
     unexplained = mixture.weights @ mixture.variances / overall(mixture)[1] ** 2
-    return np.sort(np.argsort(unexplained.round(9), kind="stable")[:most])
+    order = np.argsort(unexplained.round(9), kind="stable")
+    best, rest = order[: -(-most // 2)], np.sort(order[-(-most // 2) :])
+    stretches = (stretch for stretch in np.array_split(rest, max(most // 2, 1)) if len(stretch))
+    return np.sort([*best, *(stretch[unexplained[stretch].round(9).argmin()] for stretch in stretches)][:most])

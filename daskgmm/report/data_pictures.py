@@ -17,9 +17,9 @@ from daskgmm.report.ranges import plot_range
 from daskgmm.report.text import percent
 from daskgmm.storage.report_data import Cloud, Histogram, ReportData
 
-MOST_CURVES = 1000  # in one figure
+MOST_CURVES, MOST_ELLIPSES = 600, 40  # in a figure, and in a panel
 _MOST_NAMED = 20
-_STEPS = np.linspace(-4, 4, 33)  # along a curve, in deviations
+_STEPS = np.sinh(np.linspace(-1.45, 1.45, 33)) * 2  # along a curve, in deviations; closer at its peak
 
 
 def _transform(model: FittedModel, feature: int) -> Transform | None:
@@ -75,7 +75,7 @@ def _draw_curves(axes: Axes, mixture: Mixture, histogram: Histogram, most: int, 
     means, deviations = mixture.means[:, histogram.feature], np.sqrt(mixture.variances[:, histogram.feature])
     peaks, shown = mixture.weights / deviations / np.sqrt(2 * np.pi), heaviest(mixture, most)
     curves = np.stack([means[:, None] + deviations[:, None] * _STEPS, peaks[:, None] * np.exp(-(_STEPS**2) / 2)], 2)
-    colours, width = to_rgba_array(colours_of(mixture))[shown], 1.3 if len(shown) <= _MOST_NAMED else 0.6
+    colours, width = to_rgba_array(colours_of(mixture))[shown], 1.2 if len(shown) <= _MOST_NAMED else 0.6
     axes.add_collection(LineCollection(list(curves[shown]), colors=colours, linewidths=width), autolim=False)
 
     def total(x: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ def _draw_curves(axes: Axes, mixture: Mixture, histogram: Histogram, most: int, 
     narrow = shown[deviations[shown] < 2 * (even[1] - even[0])]  # These would fall between the even steps.
     if with_sum:
         x = np.sort(np.concatenate([even, curves[narrow, ::4, 0].ravel()]))
-        axes.plot(x, total(x), color=INK, lw=1.2, scalex=False, scaley=False)
+        axes.plot(x, total(x), color=INK, lw=1.4 * width, zorder=1.5, scalex=False, scaley=False)
     return float(np.quantile(total(even), 0.99)) or float(peaks.max())
 
 
@@ -107,13 +107,13 @@ def scatter(model: FittedModel, data: ReportData) -> Picture:
     limits = np.array([padded(*plot_range(*span, mixture.weights)) for span in spans])
     pairs = [list(pair) for pair in combinations(range(len(limits)), 2)]
     sizes = (1, 4.6, 0.68 * WIDTH) if len(pairs) == 1 else (3, 2.9, WIDTH)
-    figure, grid = panels(len(pairs), *sizes, margins=(0.75, 0.1, 0.12, 0.5))
+    figure, grid = panels(len(pairs), *sizes, margins=(0.75, 0.1, 0.2, 0.5))
     for axes, pair in zip(grid, pairs, strict=True):
         if data.n_rows:
             _draw_dots(axes, *cloud.points[:, pair].T, colours[cloud.components])
             beyond = (cloud.points[:, pair] < limits[pair, 0]) | (cloud.points[:, pair] > limits[pair, 1])
             if (share := beyond.any(1).mean()) >= 0.001:
-                corner_note(axes, f"{percent(share)} off the axes")
+                corner_note(axes, f"{percent(share)} off the axes", above=True)
         _draw_ellipses(axes, model, means[:, pair], covariances[:, pair][:, :, pair], limits[pair])
         for axis, place in zip((axes.xaxis, axes.yaxis), pair, strict=True):
             name, transform = _cloud_axis(model, cloud, place)
@@ -150,13 +150,13 @@ def _draw_ellipses(
     axes: Axes, model: FittedModel, means: np.ndarray, covariances: np.ndarray, limits: np.ndarray
 ) -> None:
     """At two deviations, with each component's name at its mean when they are few."""
-    shown, colours = heaviest(model.mixture, MOST_CURVES // 4), to_rgba_array(colours_of(model.mixture))
+    shown, colours = heaviest(model.mixture, MOST_ELLIPSES), to_rgba_array(colours_of(model.mixture))
     deviations = np.sqrt(covariances.diagonal(axis1=1, axis2=2)) + 1e-300
     tilts = np.arccos(np.clip(covariances[:, 0, 1] / deviations[:, 0] / deviations[:, 1], -1, 1))
-    turn = np.linspace(0, 2 * np.pi, 61 if len(shown) <= _MOST_NAMED else 25)
+    turn = np.linspace(0, 2 * np.pi, 61)
     circles = np.cos(turn[:, None] + tilts[:, None, None] * [0, 1])
     rings = (means[:, None] + 2 * deviations[:, None] * circles)[shown]
-    darker, width = colours[shown] * [0.85, 0.85, 0.85, 1], 1.4 if len(shown) <= _MOST_NAMED else 0.5
+    darker, width = colours[shown] * [0.85, 0.85, 0.85, 1], 1.3 if len(shown) <= 10 else 0.8
     axes.add_collection(LineCollection(list(rings), colors=darker, linewidths=width), autolim=False)
     if len(shown) > _MOST_NAMED:
         return

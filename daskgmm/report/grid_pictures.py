@@ -13,7 +13,7 @@ from daskgmm.report.text import shortened
 from daskgmm.storage.report_data import Atlas
 
 _DOWNWARD = ("depth", "pres", "pressure", "plev", "lev", "level")
-_MOST_POINTS, _MOST_BANDS = 20_000, 12
+_MOST_POINTS, _MOST_BANDS = 12_000, 12
 
 
 @styled

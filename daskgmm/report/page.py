@@ -91,14 +91,16 @@ def _data_sections(model: FittedModel, data: ReportData) -> Iterator[_Section]:
     text = "The weighted components (colour) and their sum (black)"
     text += f", over the histogram of {data.n_rows:,} rows (grey)." if data.n_rows else "."
     if count < mixture.n_features:
-        text += f" Of {mixture.n_features:,} features, these {count} differ most between components."
+        text += f" Of {mixture.n_features:,} features, {count} that tell components apart are shown."
     if mixture.n_components > (most := data_pictures.MOST_CURVES // max(count, 2)):
         text += f" The {most} heaviest components are drawn; the sum is of all."
     draw = data_pictures.one_feature if mixture.n_features == 1 and data.n_rows else data_pictures.histograms
     yield _Section("Feature by feature", text, _drawn(draw(model, data)), keyed=True)
     if mixture.n_features > 1:
         text = f"{len(data.cloud.points):,} rows, each coloured by its likeliest component. " * bool(data.n_rows)
-        text += "Ellipses lie at two standard deviations."
+        text += "Ellipses lie at two standard deviations"
+        most = data_pictures.MOST_ELLIPSES
+        text += f", for the {most} heaviest components." if mixture.n_components > most else "."
         text += " The axes are the principal components of the standardized features." * (not data.cloud.features)
         yield _Section("Features together", text, _drawn(data_pictures.scatter(model, data)), keyed=True)
     if data.oddities is not None:
@@ -118,6 +120,9 @@ def _grid_sections(model: FittedModel, atlas: Atlas) -> Iterator[_Section]:
 
 def _fit_sections(model: FittedModel, summary: Summary | None) -> Iterator[_Section]:
     history = model.facts.get("history")
+    if model.classes and history and len(history) == 1:
+        yield _Section("Convergence", "The fit took a single step, so there is no curve to draw.")
+        return
     figures = [model_pictures.convergence(history)] if history else []
     text = ""
     if history and model.facts["settings"]["algorithm"] == "auto" and not model.classes:

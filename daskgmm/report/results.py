@@ -17,7 +17,7 @@ from daskgmm.report.text import printable
 from daskgmm.storage.model_file import MODEL_NAME
 from daskgmm.storage.run_folder import REPORT_NAME, SUMMARY_NAME, RunFolder
 
-_MOST_ROWS, _MOST_CELLS = 32, 160
+_MOST_ROWS, _MOST_CELLS = 32, 140
 
 
 def print_results(model: FittedModel, summary: Summary, folder: RunFolder, truth: Mixture | None = None) -> None:
@@ -50,7 +50,7 @@ def _parts(model: FittedModel, summary: Summary, truth: Mixture | None) -> Itera
     else:
         count = model.mixture.n_components
         rows = count if count <= _MOST_ROWS else 20
-        yield tables.component_table(model, rows, min(_MOST_CELLS // rows, 16))
+        yield tables.component_table(model, rows, min(_MOST_CELLS // rows, 14))
     if model.classes:
         yield [tables.accuracy(summary)]
         if summary["held_out"]:

@@ -106,7 +106,7 @@ def component_table(model: FittedModel, most_components: int, most_features: int
     if len(components) < mixture.n_components:
         note += f" These are the {len(components)} heaviest of {mixture.n_components:,} components."
     if len(columns) < mixture.n_features:
-        note += f" Of {mixture.n_features:,} features, these {len(columns)} differ most between components."
+        note += f" Of {mixture.n_features:,} features, {len(columns)} that tell components apart are shown."
     header = ["class" if model.classes else "component", "weight"]
     header += [shortened(model.features.names[column], 40) for column in columns]
     return Table(header, rows, note, [colours[k] for k in components])
@@ -126,7 +126,7 @@ def _spreads(model: FittedModel, components: np.ndarray, column: int) -> list[st
     if transform is not None:
         means, deviations = transform.inverse(means), deviations * transform.scale
     # A column shares its decimals, unless a narrow component needs more.
-    scales = np.minimum(np.median(deviations), 10 * deviations)
+    scales = np.minimum(np.median(deviations), 30 * deviations)
     pairs = [(to_scale(m, scale), to_scale(d, scale)) for m, d, scale in zip(means, deviations, scales, strict=True)]
     width = max(len(deviation) for _, deviation in pairs)
     return [f"{mean} ± {deviation:<{width}}" for mean, deviation in pairs]
@@ -191,7 +191,7 @@ def oddity_table(model: FittedModel, oddities: Oddities, gridded: bool) -> Table
     features = [shortened(name, 40) for name in model.features.names]
     parts = (oddities.components, oddities.places, oddities.log_densities, oddities.odd_features, oddities.rows)
     rows = [
-        [names[k], shortened(place, 80), f"{density:,.6g}", features[odd]]
+        [names[k], shortened(place, 80), to_scale(density, max(abs(density) / 10, 1)), features[odd]]
         + ["" if np.isnan(value) else f"{value:.{6 if abs(value) < 1e5 else 12}g}" for value in row[columns]]
         for k, place, density, odd, row in zip(*parts, strict=True)
     ]
