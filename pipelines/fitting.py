@@ -100,7 +100,7 @@ def _fit(args: argparse.Namespace, source: Source, settings: Settings, folder: R
         Checkpoint.remove(folder / CHECKPOINT_NAME)
     if resume is not None:
         say(args, f"Resuming {folder} after pass {resume.passes}.")
-    small, task_bytes = job.fits_in_sample(source, settings), 0
+    small, task_bytes = job.suits_one_process(source, settings), 0
     if not (args.cluster_config or args.scheduler):
         limits = {"workers": args.workers, "memory_limit": args.memory_limit, "small": small}
         task_bytes = plan_memory(source, extra_bytes=job.task_bytes(source, settings), **limits).task_bytes

@@ -27,7 +27,7 @@ def climb(
     tolerance: float,
     trusted: Callable[[Point], bool] = lambda _: True,
 ) -> Climb:
-    """Take a leap where it gains, and the plain EM step where not. It stops short of a point that is not trusted."""
+    """Take a leap where it gains, and the plain EM step where not. Only the first step may leave the trusted region."""
     accelerator, status = Accelerator(point.mixture, regularizer), RUNNING
     scores: list[float] = []
     gains: list[float] = []
@@ -45,11 +45,11 @@ def climb(
                     gain, evaluations = point.gain_to(reached, regularizer), evaluations + 1
         except SingularCovariance:
             return Climb(point, TROUBLE, scores, gains, evaluations)
+        if gains and not trusted(reached):
+            break
         point = reached
         scores.append(point.score)
         gains.append(gain)
         if (remaining_gain(gains) if gain > 0 else 0) < tolerance:  # A plain step loses only to rounding.
             status = CONVERGED
-        if not trusted(point):
-            break
     return Climb(point, status, scores, gains, evaluations)

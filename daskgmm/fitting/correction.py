@@ -29,13 +29,15 @@ def corrected_step(whole: Point, rows: Rows, regularizer: Regularizer, damping: 
     """None if even the plain EM step collapses."""
     share, origin = 1 - damping, whole.mixture
     sampled = rows.evaluate(origin) * share
-    shift = whole.statistics + sampled.statistics * -1.0
+    # A component is held back further as its rows in the sample are few, and so the sample's curvature is unsure.
+    counts, parameters = origin.weights * len(rows), origin.n_parameters / origin.n_components
+    brakes = np.minimum(0.3 / np.sqrt(counts) + 0.2 * parameters / counts, 3) * (not origin.family.tied)
+    shift = whole.statistics.each_times(1 + brakes) + sampled.statistics * -1.0
 
-    def evaluate(mixture: Mixture) -> Point:
-        about_means = shift.about(mixture.means)
-        return rows.evaluate(mixture) * share + Point(
-            mixture, mixture.expected_log_likelihood(about_means), about_means
-        )
+    def corrected(point: Point) -> Point:
+        mixture, about_means = point.mixture, shift.about(point.mixture.means)
+        score = point.score + mixture.expected_log_likelihood(about_means) - brakes @ mixture.weights
+        return Point(mixture, score, (point.statistics + about_means).each_times(1 / (1 + brakes)))
 
     def trusted(point: Point) -> bool:
         """Far from θ₀ the shifted sums need not be those of any rows, and their likelihood has no ceiling."""
@@ -43,12 +45,19 @@ def corrected_step(whole: Point, rows: Rows, regularizer: Regularizer, damping: 
         keeps_mass = point.statistics.mass >= np.minimum(0.3 * whole.statistics.mass, whole.statistics.mass - 1e-12)
         return bool(keeps_mass.all() and narrowing.max() < 1 + origin.n_features**0.5)
 
-    start = Point(origin, sampled.score + origin.expected_log_likelihood(shift), whole.statistics)
-    result = climb(evaluate, start, regularizer, _ITERATIONS, tolerance / 4, trusted)
+    start = Point(origin, corrected(sampled).score, whole.statistics)
+    result = climb(
+        lambda mixture: corrected(rows.evaluate(mixture) * share),
+        start,
+        regularizer,
+        _ITERATIONS,
+        tolerance / 4,
+        trusted,
+    )
     if not result.gains:
         return None
     promised = max(sum(result.gains), 0.0)
-    return Step(result.end.mixture, promised, promised * max(1.0, damping / 0.01))
+    return Step(result.end.mixture, promised, min(promised * max(1.0, damping / 0.01), 1000 * abs(result.gains[0])))
 
 
 def next_damping(damping: float, gained: float, promised: float) -> float:

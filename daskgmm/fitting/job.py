@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from daskgmm.engine.plan import decoded_bytes
 from daskgmm.engine.reader import Reader
 from daskgmm.engine.threads import serial_blas, thread_stream
 from daskgmm.errors import InputError
@@ -27,11 +28,18 @@ from daskgmm.sources.source import Source
 if TYPE_CHECKING:
     from distributed import Client
 
+_ONE_PROCESS_BYTES = 500 * 10**6
+
 
 def fits_in_sample(source: Source, settings: Settings) -> bool:
     """Whether one read is sure to be enough."""
     n_features = len(source.features)
     return source.n_rows <= sample_size(settings, settings.shapes(n_features), n_features)
+
+
+def suits_one_process(source: Source, settings: Settings) -> bool:
+    """Whether starting worker processes would take longer than they could save."""
+    return fits_in_sample(source, settings) or decoded_bytes(source) < _ONE_PROCESS_BYTES
 
 
 def task_bytes(source: Source, settings: Settings) -> int:

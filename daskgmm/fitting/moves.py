@@ -77,8 +77,8 @@ def _log_densities(block: Block, mixture: Mixture, parents: np.ndarray, means: n
     return np.log(np.fmax(result.probabilities.astype(np.float64), 1e-300) * len(parents)) + result.scores[:, None]
 
 
-def removal_orders(mixture: Mixture, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Components by what removing them would cost, in all and for each of their rows; and each one's heir."""
+def removal_costs(mixture: Mixture, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """What removing each component would cost in nats a row, and the heir that would take most of its rows."""
     count = mixture.n_components
     losses, overlaps = np.log1p(-np.minimum(mixture.weights, 1 - 1e-15)), np.zeros((count, count))
     for block in rows.block.split(max(_CELLS // count, 256)):
@@ -96,7 +96,7 @@ def removal_orders(mixture: Mixture, rows: Rows) -> tuple[np.ndarray, np.ndarray
         with np.errstate(divide="ignore"):
             losses -= np.bincount(owners % count, weights * np.log(others.sum(1)), count)
         np.add.at(overlaps, (owners, others.argmax(1)), weights * others.max(1))
-    return np.argsort(losses), np.argsort(losses / mixture.weights), (overlaps + overlaps.T).argmax(1)
+    return losses, (overlaps + overlaps.T).argmax(1)
 
 
 def without(mixture: Mixture, order: np.ndarray, heirs: np.ndarray, count: int) -> Mixture:

@@ -60,6 +60,7 @@ class Rows:
         """Pieces that are long enough to be worth a thread; how many threads there are plays no part."""
         seconds = len(self) * Shape.of(mixture).row_seconds(mixture.n_features)
         count = 1 << int(np.log2(min(max(seconds / 1e-3, 1), 32, max(len(self) // 1024, 1))))
+        count = count if self.device == "cpu" else 1  # A GPU wants all it can get at once.
         if count not in self._leaves:
             self._leaves[count] = self.block.split(-(-len(self) // count))
         return self._leaves[count]

@@ -110,6 +110,25 @@ class Search:
                 failures, count = failures + 1, max(1, count // 2)
         return best
 
+    def recycle(self, best: Point, allowance: float, rng: np.random.Generator) -> Point:
+        """Give up light components that only fitted the noise of fewer rows, to split heavy ones.
+
+        That may cost `allowance` nats for each parameter of a component, which is what noise is worth.
+        """
+        n_rows, parameters = len(self.rows), best.mixture.n_parameters / best.mixture.n_components
+        light = best.mixture.weights < min(20 * parameters / n_rows, 0.1 / best.mixture.n_components)
+        if not light.any():
+            return best
+        useless = light & (moves.removal_costs(best.mixture, self.rows)[0] < parameters * np.log(n_rows) / n_rows / 2)
+        if not 0 < useless.sum() <= best.mixture.n_components / 2:
+            return best
+        kept = best.mixture.take(np.flatnonzero(~useless))
+        grown = moves.split(
+            kept.with_weights(kept.weights), moves.bulkiest(kept, useless.sum(), rng), self.rows.block, rng
+        )
+        tried, slack = self.climb_from([grown], _SEMIFINAL), allowance * parameters * useless.sum() / n_rows
+        return tried if tried is not None and self.merit(tried) > self.merit(best) - slack else best
+
     def rescue(self, best: Point, worst: Block, total_weight: float, rng: np.random.Generator) -> Point:
         """Move components to clusters among the `worst` rows, where they gain more than they cost elsewhere."""
         mixture = best.mixture
@@ -127,7 +146,8 @@ class Search:
     def _shrink(self, grown: Point | None, count: int, spare_newest: bool) -> Point | None:
         if grown is None:
             return None
-        *orders, heirs = moves.removal_orders(grown.mixture, self.rows)
+        costs, heirs = moves.removal_costs(grown.mixture, self.rows)
+        orders = [np.argsort(costs), np.argsort(costs / grown.mixture.weights)]
         if spare_newest:
             orders = [order[order < len(order) - count] for order in orders]
         if np.array_equal(orders[0][:count], orders[1][:count]):

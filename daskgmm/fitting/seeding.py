@@ -45,7 +45,10 @@ def first_tracks(
 ) -> tuple[list[Track], list[str]]:
     """One track, or under textbook EM one for each start; and any warnings."""
     settings, n_features = problem.settings, len(spread)
-    rows = problem.training.head(_race_rows(shape, n_features) * max(len(problem.survey.classes), 1))
+    pass_seconds = problem.survey.n_rows * shape.row_seconds(n_features)
+    seconds = min(_LEAST_SECONDS + 2 * pass_seconds, _MOST_SECONDS) / n_candidates**0.5
+    race_rows = _race_rows(shape, n_features, 0 if settings.algorithm == "em" else seconds)
+    rows = problem.training.head(race_rows * max(len(problem.survey.classes), 1))
     starter = Starter(problem.survey.class_rows or rows.block, shape, regularizer, spread)
     try:
         if settings.start is not None or settings.init == "linspace":
@@ -55,13 +58,13 @@ def first_tracks(
             return [Track(regularizer, (_factorised(start),)) for start in starts], []
     except SingularCovariance:
         raise collapse_error() from None
-    pass_seconds = problem.survey.n_rows * shape.row_seconds(n_features)
-    seconds = min(_LEAST_SECONDS + 2 * pass_seconds, _MOST_SECONDS) / n_candidates**0.5
     return [_searched(Search(rows, regularizer), starter, problem, seconds)], []
 
 
-def _race_rows(shape: Shape, n_features: int) -> int:
-    return max(4000, 2 * shape.rows_needed(n_features), min(10 * shape.n_parameters(n_features), 20_000))
+def _race_rows(shape: Shape, n_features: int, seconds: float) -> int:
+    """Enough for the model, and more where the time would still buy some 1,500 iterations."""
+    affordable = int(seconds / 1500 / shape.row_seconds(n_features))
+    return max(4000, affordable, 2 * shape.rows_needed(n_features), min(10 * shape.n_parameters(n_features), 20_000))
 
 
 def _factorised(mixture: Mixture) -> Mixture:
@@ -119,11 +122,14 @@ def _searched(search: Search, starter: Starter, problem: Problem, seconds: float
     if movable:
         patience = 4 if agreement.starts < count else 12
         best = search.rearrange(best, max(seconds - search.spent, seconds / 3), patience, rng)
+    whole, partial_sample = Search(sample, search.regularizer), not problem.survey.holds_every_row
     if len(sample) > len(search.rows):
-        best = _settled(sample, best.mixture, search.regularizer, 5 if movable else 30)
+        # The rows that the race did not see show which of its leaders merely fitted noise.
+        leaders = dict.fromkeys([best, *finalists[:2]])
+        best = whole.climb_from([point.mixture for point in leaders], 3) or sample.evaluate(best.mixture)
+        best = climb(sample.evaluate, best, search.regularizer, 25, 4 / len(sample)).end
     if movable:
+        best = whole.recycle(best, allowance=2.0 * partial_sample, rng=rng)
         worst = sample.block.take(np.argsort(sample.scores(best.mixture))[: min(_WORST_ROWS, len(sample) // 10 + 1)])
-        best = Search(sample, search.regularizer).rescue(best, worst, sample.weight, rng)
-        if not problem.survey.holds_every_row:
-            best = climb(sample.evaluate, best, search.regularizer, 100, 4 / len(sample)).end
+        best = whole.rescue(best, worst, sample.weight, rng)
     return Track(search.regularizer, (best.mixture,), agreement=None if alone else agreement)

@@ -70,7 +70,17 @@ def _pass_tolerance(problem: Problem, n_iter: int) -> float:
     if problem.settings.tol is not None:
         return problem.settings.tol
     exact = default_tolerance(problem.population / 50, problem.single_precision)
-    return exact if n_iter <= 2 else 1e-5 if n_iter <= 5 else 4e-5
+    return (
+        1e-4
+        if problem.holding_out
+        else exact
+        if n_iter <= 2
+        else 1e-5
+        if n_iter <= 7
+        else 3e-5
+        if n_iter == 8
+        else 6e-5
+    )
 
 
 def _corrected(track: Track, best: Evaluation, problem: Problem) -> Track:

@@ -43,6 +43,12 @@ class Statistics:
         latent = None if self.latent is None else self.latent * factor
         return type(self)(self.anchor, self.mass * factor, self.first * factor, self.second * factor, latent)
 
+    def each_times(self, factors: np.ndarray) -> Self:
+        """Each component's sums times its own factor. Those of a tied covariance need equal factors."""
+        second = (self.second.T * factors[: len(self.second)]).T
+        latent = None if self.latent is None else self.latent * factors[:, None, None]
+        return type(self)(self.anchor, self.mass * factors, self.first * factors[:, None], second, latent)
+
     def about(self, anchor: np.ndarray) -> Self:
         """The same sums with d measured from another anchor."""
         if anchor is self.anchor or np.array_equal(anchor, self.anchor):
