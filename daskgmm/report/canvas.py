@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -74,8 +74,9 @@ def panels(
     return figure, [figure.add_axes(tuple(box)) for box in boxes]
 
 
-def set_scale(axis: Axis, low: float, high: float, transform: Transform | None = None, whole: bool = False) -> None:
+def set_scale(axis: Axis, limits: Iterable[float], transform: Transform | None = None, whole: bool = False) -> None:
     """Limits in the model's units, with ticks at round numbers in the user's. `whole` keeps them to integers."""
+    low, high = limits
     ends = np.sort([low, high]) if transform is None else transform.inverse(np.sort([low, high]))
     values = np.asarray(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=whole, min_n_ticks=1).tick_values(*ends))
     if transform is not None and transform.kind != "standardize" and abs(high - low) > 2:
@@ -133,5 +134,7 @@ def to_svg(figure: Figure) -> str:
     with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(Glyph .* missing|Matplotlib currently does not support)")
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(buffer := io.StringIO(), format="svg", dpi=_DPI, metadata=metadata)  # type: ignore[arg-type]
-    return re.sub(r"(?s)^.*?<svg [^>]*?(viewBox=\"[^\"]*\")[^>]*>", r"<svg \1>", buffer.getvalue(), count=1)
+        figure.savefig(buffer := io.StringIO(), format="svg", dpi=_DPI, metadata=metadata)
+    svg = re.sub(r"(?s)^.*?<svg [^>]*?(viewBox=\"[^\"]*\")[^>]*>", r"<svg \1>", buffer.getvalue(), count=1)
+    # Outlines are most of the bytes, and need no more than hundredths of a point.
+    return re.sub(r'<path d="[^"]*', lambda outline: re.sub(r"(?<=\.\d\d)\d+|\n", "", outline[0]), svg)

@@ -50,8 +50,8 @@ def one_feature(model: FittedModel, data: ReportData) -> Picture:
     name, transform = _name(model, histogram.feature, 36), _transform(model, histogram.feature)
     _draw_dots(raw, cloud.positions, cloud.points[:, 0], to_rgba_array(colours_of(model.mixture))[cloud.components])
     raw.set(title="The values, coloured by component", xlabel="row", ylabel=name)
-    set_scale(raw.xaxis, *padded(0, cloud.positions.max(), 0.02), whole=True)
-    set_scale(raw.yaxis, *padded(*histogram.edges[[0, -1]]), transform)
+    set_scale(raw.xaxis, padded(0, cloud.positions.max(), 0.02), whole=True)
+    set_scale(raw.yaxis, padded(*histogram.edges[[0, -1]]), transform)
 
     for axes in (bars, both):
         _draw_bars(axes, histogram)
@@ -95,7 +95,7 @@ def _frame_density(axes: Axes, model: FittedModel, histogram: Histogram, peak: f
     top = peak if not len(bars) else min(bars[-1], 4 * bars[-2]) if len(bars) > 10 else bars[-1]
     axes.set(ylim=(0, 1.12 * np.clip(peak, top, 1.5 * top)), yticks=[])
     axes.spines["left"].set_visible(False)
-    set_scale(axes.xaxis, *padded(*histogram.edges[[0, -1]], 0.03), _transform(model, histogram.feature))
+    set_scale(axes.xaxis, padded(histogram.edges[0], histogram.edges[-1], 0.03), _transform(model, histogram.feature))
 
 
 @styled
@@ -110,7 +110,7 @@ def scatter(model: FittedModel, data: ReportData) -> Picture:
     figure, grid = panels(len(pairs), *sizes, margins=(0.75, 0.1, 0.2, 0.5))
     for axes, pair in zip(grid, pairs, strict=True):
         if data.n_rows:
-            _draw_dots(axes, *cloud.points[:, pair].T, colours[cloud.components])
+            _draw_dots(axes, cloud.points[:, pair[0]], cloud.points[:, pair[1]], colours[cloud.components])
             beyond = (cloud.points[:, pair] < limits[pair, 0]) | (cloud.points[:, pair] > limits[pair, 1])
             if (share := beyond.any(1).mean()) >= 0.001:
                 corner_note(axes, f"{percent(share)} off the axes", above=True)
@@ -118,7 +118,7 @@ def scatter(model: FittedModel, data: ReportData) -> Picture:
         for axis, place in zip((axes.xaxis, axes.yaxis), pair, strict=True):
             name, transform = _cloud_axis(model, cloud, place)
             axis.set_label_text(name)
-            set_scale(axis, *limits[place], transform)
+            set_scale(axis, limits[place], transform)
     return figure
 
 

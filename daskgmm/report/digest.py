@@ -87,7 +87,7 @@ def _cloud(sample: Block, mixture: Mixture, features: Sequence[int] | None) -> C
     result = expect(shown, mixture, Wanted(components=True, filled=len(plain) > MOST_PLAIN_AXES))
     assert result.components is not None
     if result.filled is None:
-        centre, directions, explained = np.zeros(count), 1.0 * (np.arange(count)[:, None] == plain), []
+        centre, directions, explained = np.zeros(count), 1.0 * (np.arange(count)[:, None] == plain), list[float]()
         points = shown.rows[:, plain].astype(np.float64)
     else:
         (centre, scales), plain = overall(mixture), []

@@ -70,8 +70,8 @@ def profiles(model: FittedModel, atlas: Atlas) -> Picture:
 
     along, across = (axes.yaxis, axes.xaxis) if vertical else (axes.xaxis, axes.yaxis)
     reach = np.array(bounds if few else bounds[:1])[:, :, columns]
-    set_scale(across, *padded(reach.min(), reach.max()))
-    set_scale(along, *padded(levels.min(), levels.max(), 0.01)[:: -1 if vertical else 1], whole=not len(atlas.levels))
+    set_scale(across, padded(reach.min(), reach.max()))
+    set_scale(along, padded(levels.min(), levels.max(), 0.01)[:: -1 if vertical else 1], whole=not len(atlas.levels))
     if not len(atlas.levels) and model.features.named and len(names) <= 8:
         along.set_ticks(columns, [shortened(name, 18) for name in names])
     along.set_label_text(shortened(atlas.feature_dim or "feature", 40))

@@ -3,7 +3,8 @@
 from typing import Any
 
 from bokeh.layouts import column, row
-from bokeh.models import BasicTicker, ColumnDataSource, Div, NumeralTickFormatter
+from bokeh.models import BasicTicker, ColumnDataSource, NumeralTickFormatter
+from bokeh.models.widgets.markups import Div
 from bokeh.plotting import figure
 from distributed.dashboard.core import BokehApplication
 from tornado.ioloop import IOLoop
@@ -14,7 +15,7 @@ from daskgmm.report.live import TOPIC
 ROUTE = "/daskgmm"
 _REFRESH_MILLISECONDS = 400
 _STATUS_COLOURS = {"running": colour(1), "converged": colour(0), "dropped": "#b8bec8"}
-_WAITING = {"status": "Waiting for a fit", "curve": (), "rates": (), "weights": (), "candidates": ()}
+_WAITING: dict[str, Any] = {"status": "Waiting for a fit", "curve": (), "rates": (), "weights": (), "candidates": ()}
 
 
 def add_page(dask_scheduler: Any) -> bool:

@@ -25,8 +25,8 @@ def convergence(history: Sequence[float]) -> Picture:
     axes.plot(shown, np.asarray(history)[shown], color=INK, marker="o" if len(history) <= 40 else "", ms=4, lw=1.3)
     axes.set(title="Log-likelihood a row", xlabel="iteration on all the rows")
     middle, reach = (min(history) + max(history)) / 2, max(np.ptp(history), 1e-5) / 2
-    set_scale(axes.xaxis, *padded(0, max(len(history) - 1, 1)), whole=True)
-    set_scale(axes.yaxis, *padded(middle - reach, middle + reach, 0.08))
+    set_scale(axes.xaxis, padded(0, max(len(history) - 1, 1)), whole=True)
+    set_scale(axes.yaxis, padded(middle - reach, middle + reach, 0.08))
     return figure
 
 
@@ -40,14 +40,14 @@ def criterion(candidates: Sequence[dict[str, Any]], name: str) -> Picture:
     heights, kinds = scale.forward(behind), dict.fromkeys(families.tolist())
     for index, family in enumerate(kinds):
         own = np.flatnonzero(families == family)[np.argsort(counts[families == family])]
-        style = {"color": _GREYS[index % 3], "marker": _MARKERS[index % 7], "ms": 4, "lw": 1.1}
+        style: dict[str, Any] = {"color": _GREYS[index % 3], "marker": _MARKERS[index % 7], "ms": 4, "lw": 1.1}
         axes.plot(counts[own], heights[own], label=family, **style)
     axes.plot(counts[behind.argmin()], 0, "o", ms=11, mfc="none", mec=colour(3), mew=1.5)
     if len(kinds) > 1:
         axes.legend(fontsize=8, ncols=1 + len(kinds) // 4)
     axes.set(title=f"{name} above the best (ringed)", xlabel="components, K")
-    set_scale(axes.xaxis, *padded(counts.min() - 0.2, counts.max() + 0.2, 0.03), whole=True)
-    set_scale(axes.yaxis, *padded(0, heights.max() or 1, 0.07), scale)
+    set_scale(axes.xaxis, padded(counts.min() - 0.2, counts.max() + 0.2, 0.03), whole=True)
+    set_scale(axes.yaxis, padded(0, heights.max() or 1, 0.07), scale)
     return figure
 
 
@@ -75,8 +75,8 @@ def heat_map(model: FittedModel) -> Picture:
     axes.set(xlim=(extent[0], len(columns) - 0.5), ylabel="class" if model.classes else "component", frame_on=False)
     _name_cells(axes, names, rows, slanted)
     bar = figure.colorbar(image, cax=axes.inset_axes((1 + 0.2 / across, 0, 0.13 / across, 1)))
-    bar.outline.set_visible(False)  # type: ignore[operator]
-    set_scale(bar.ax.yaxis, -reach, reach)
+    bar.outline.set_visible(False)
+    set_scale(bar.ax.yaxis, (-reach, reach))
     bar.set_label("deviations", color=FAINT)
     return figure
 
