@@ -25,6 +25,8 @@ import psutil
 from benchmarks import services, stores
 
 FAULTS = ("client", "checkpoint write", "scheduler", "worker", "SIGTERM")
+PROCESSES = (("--workers", 1), ("--workers", 2))
+IN_PROCESS = ("--memory-limit", "1GB")  # Too little for a second process.
 FITS = (("-k", 5, "--algorithm", "em", "--tol", 0, "--max-iter", 25), ("-k", 4), ("-k", "3:5"))
 
 
@@ -46,7 +48,7 @@ class Fit:
 
     def finish(self) -> None:
         if not self.finished:
-            self._expect(self._start(), 0)
+            self._expect(self._start(*IN_PROCESS), 0)
 
     def suffer(self, fault: str, rng: random.Random) -> bool:
         """Run until the fault strikes. False if the fit ended first."""
@@ -57,7 +59,8 @@ class Fit:
         return self._suffer(fault, rng, None)
 
     def _suffer(self, fault: str, rng: random.Random, cluster: services.SeparateCluster | None) -> bool:
-        process = self._start(*(("--scheduler", cluster.address) if cluster else ("--workers", rng.choice([1, 2]))))
+        local = rng.choice(PROCESSES if fault == "worker" else (*PROCESSES, IN_PROCESS, IN_PROCESS))
+        process = self._start(*(("--scheduler", cluster.address) if cluster else local))
         try:
             if fault == "checkpoint write":
                 struck = self._kill_while_saving(process, skipped=rng.randrange(3))
@@ -133,13 +136,13 @@ def _is_running(process: psutil.Process) -> bool:
 
 def run(folder: Path, kills: int, seed: int) -> None:
     rng, struck = random.Random(seed), Counter[str]()
-    data = stores.write_zarr(folder / "data.zarr", 2**22, 4, 2**16, components=4)
+    data = stores.write_zarr(folder / "data.zarr", 2**21, 4, 2**16, components=4)
     for index, flags in enumerate(FITS):
         Fit(data, flags, folder / f"undisturbed-{index}").finish()
     for number in itertools.count():
         index = number % len(FITS)
         fit = Fit(data, FITS[index], folder / f"disturbed-{number}")
-        faults = [fault for fault in rng.choices(FAULTS, k=5) if not fit.finished and fit.suffer(fault, rng)]
+        faults = [fault for fault in rng.choices(FAULTS, k=7) if not fit.finished and fit.suffer(fault, rng)]
         fit.finish()
         struck.update(faults)
         same = same_model(fit.folder, folder / f"undisturbed-{index}")

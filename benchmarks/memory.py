@@ -5,6 +5,7 @@
 A peak is the largest sum of resident memory over the command and all its processes, sampled every 20 ms.
 """
 
+import json
 import sys
 import tempfile
 import time
@@ -91,7 +92,9 @@ def wide(folder: Path | None, scale: float) -> None:
 
 
 def _fit(label: str, data: Path, *flags: object) -> float:
-    return _report(label, "fit", data, "-o", data.parent / "run", *flags)
+    peak = _report(label, "fit", data, "-o", data.parent / "run", *flags)
+    print(f"    in {json.loads((data.parent / 'run/summary.json').read_text())['passes']} passes")
+    return peak
 
 
 def _report(label: str, *command: object) -> float:

@@ -11,7 +11,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -121,5 +120,5 @@ def _output(*command: str) -> str:
 if __name__ == "__main__":
     if missing := [name for name in ("munged", "slurmctld", "slurmd", "sbatch") if not shutil.which(name)]:
         sys.exit(f"{missing[0]} is not on the path. As root, run `apt-get install slurm-wlm munge`.")
-    with tempfile.TemporaryDirectory(prefix="daskgmm-slurm-") as scratch, one_node_slurm(Path(scratch)):
-        fit_through_slurm(Path(scratch))
+    with stores.scratch(None, 1e8) as scratch, one_node_slurm(scratch):
+        fit_through_slurm(scratch)

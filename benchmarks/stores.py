@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
 
+from pipelines.signals import interruptible
+
 DISTINCT_PIECES = 8
 
 
@@ -61,8 +63,8 @@ def write_one_row_group(path: Path, rows: int, features: int) -> Path:
 
 @contextmanager
 def scratch(parent: Path | None, needed_bytes: float) -> Iterator[Path]:
-    """A folder that is deleted afterwards, on a disk with room."""
-    with tempfile.TemporaryDirectory(prefix="daskgmm-", dir=parent) as folder:
+    """A folder that is deleted afterwards, even after SIGTERM, on a disk with room."""
+    with interruptible(), tempfile.TemporaryDirectory(prefix="daskgmm-", dir=parent) as folder:
         if (free := shutil.disk_usage(folder).free) < 1.1 * needed_bytes:
             sys.exit(
                 f"This needs {needed_bytes / 1e9:.1f} GB of disk and {Path(folder).parent} has {free / 1e9:.1f} GB. "

@@ -1,17 +1,22 @@
 """Ctrl-C and a batch system's SIGTERM as one exception, so that a command can clean up and say how to resume."""
 
+import os
 import signal
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+RESEND_SECONDS = 0.02
 
 
 class Interrupted(KeyboardInterrupt):
     """A KeyboardInterrupt, so that no library mistakes it for a failure to retry."""
 
     def __init__(self, number: int) -> None:
-        self.signal_name = signal.Signals(number).name
+        self.number, self.signal_name = number, signal.Signals(number).name
         super().__init__(self.signal_name)
 
 
@@ -19,14 +24,27 @@ class Interrupted(KeyboardInterrupt):
 def interruptible() -> Iterator[None]:
     """Raise `Interrupted` at the first signal. A second ends the process at once, and its workers follow it."""
 
-    def interrupt(number: int, frame: object) -> None:
-        for each in STOP_SIGNALS:
-            signal.signal(each, signal.SIG_DFL)
-        raise Interrupted(number)
+    def resend(unraisable: Any) -> None:
+        """Python drops an exception raised inside a destructor, and Dask's futures have busy ones."""
+        if not isinstance(unraisable.exc_value, Interrupted):
+            return previous_hook(unraisable)
+        _handle_with(_interrupt)
+        threading.Timer(RESEND_SECONDS, os.kill, (os.getpid(), unraisable.exc_value.number)).start()
 
-    previous = {each: signal.signal(each, interrupt) for each in STOP_SIGNALS}
+    previous_hook, sys.unraisablehook = sys.unraisablehook, resend
+    previous_handlers = _handle_with(_interrupt)
     try:
         yield
     finally:
-        for each, handler in previous.items():
-            signal.signal(each, handler)
+        sys.unraisablehook = previous_hook
+        for number, handler in previous_handlers.items():
+            signal.signal(number, handler)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    _handle_with(signal.SIG_DFL)
+    raise Interrupted(number)
+
+
+def _handle_with(handler: Any) -> dict[int, Any]:
+    return {number: signal.signal(number, handler) for number in STOP_SIGNALS}

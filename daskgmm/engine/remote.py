@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import dask
-from dask.utils import format_time, parse_timedelta
+from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker, LocalCluster, span, wait
 
 import daskgmm
@@ -97,11 +97,11 @@ def await_workers(client: Client, on_wait: Callable[[str], None] | None = None) 
         waited = time.monotonic() - start
         if waited > _patience():
             raise RunError(
-                f"The cluster has had no running worker for {format_time(_patience())}. Start some, or look in their "
+                f"The cluster has had no running worker for {_patience():,.0f} seconds. Start some, or look in their "
                 "logs for why they stopped; `wait` in the cluster config allows more time."
             )
         if on_wait and waited > CHECK_SECONDS:
-            on_wait(f"Waiting up to {format_time(_patience())} for a worker to join the cluster.")
+            on_wait(f"Waiting up to {_patience():,.0f} seconds for a worker to join the cluster.")
             on_wait = None
         time.sleep(_pause(waited))
     if not is_local(client):

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from uuid import uuid4
 
 import fsspec
@@ -102,3 +103,16 @@ def test_signals_become_an_exception(number):
     with pytest.raises(Interrupted, match=number.name), interruptible():
         signal.raise_signal(number)
     assert signal.getsignal(number) is before
+
+
+def test_a_signal_that_lands_in_a_destructor_is_not_lost():
+    class Unlucky:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    def work():
+        Unlucky()
+        time.sleep(20)
+
+    with pytest.raises(Interrupted, match="SIGTERM"), interruptible():
+        work()
