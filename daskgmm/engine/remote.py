@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker, LocalCluster, span, wait
+from distributed.comm import CommClosedError
 
 import daskgmm
 from daskgmm.engine.graphs import Graph
@@ -78,7 +79,7 @@ def with_retries(client: Client, attempt: Callable[[], Result], reset: Callable[
     for _ in range(ATTEMPTS):
         try:
             return attempt()
-        except (KilledWorker, CancelledError):
+        except (KilledWorker, CancelledError, CommClosedError):
             reset()
             await_workers(client)
         except Exception:
@@ -164,11 +165,11 @@ def _check_versions(client: Client, addresses: set[str]) -> None:
     found: dict[str, Any] = {}
     if client not in _checked:
         try:
-            found["The scheduler"] = client.run_on_scheduler(version)
+            found["The scheduler"] = _ask(client, lambda: client.run_on_scheduler(version))
         except ImportError as error:
             found["The scheduler"] = error
     if new := addresses - _checked.get(client, set()):
-        replies = client.run(version, workers=list(new), on_error="return")
+        replies = _ask(client, lambda: client.run(version, workers=list(new), on_error="return"))
         found |= {f"Worker {address}": reply for address, reply in replies.items() if not isinstance(reply, OSError)}
     for who, reply in found.items():
         if reply != daskgmm.__version__:
