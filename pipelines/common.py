@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from daskgmm.errors import InputError, RunError
+from daskgmm.text import printable
 from pipelines.signals import Interrupted, interruptible
 
 if TYPE_CHECKING:
@@ -70,11 +71,6 @@ def say(args: argparse.Namespace, text: str) -> None:
     """A line of progress."""
     if not args.quiet:
         print(printable(text), file=sys.stderr, flush=True)
-
-
-def printable(text: str) -> str:
-    """Control characters from a user's data would drive the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 @contextmanager

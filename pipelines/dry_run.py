@@ -16,13 +16,17 @@ from daskgmm.kernels.result import Wanted
 from daskgmm.model.block import Block
 from daskgmm.model.mixture import Mixture
 from daskgmm.sources.source import Source
-from pipelines.common import printable
+from daskgmm.text import printable
 
 
 def print_dry_run(args: argparse.Namespace, source: Source, settings: Settings) -> None:
     small, extra_bytes = job.fits_in_sample(source, settings), job.task_bytes(source, settings)
     plan = plan_memory(
-        source, workers=args.workers, memory_limit=args.memory_limit, extra_bytes=extra_bytes, small=small
+        source,
+        workers=args.workers,
+        memory_limit=args.memory_limit,
+        extra_bytes=extra_bytes,
+        small=job.suits_one_process(source, settings),
     )
     read, compute = _seconds_a_row(source, settings)
     facts: dict[str, Any] = {
@@ -47,8 +51,8 @@ def print_dry_run(args: argparse.Namespace, source: Source, settings: Settings) 
     lines = {
         "Rows": f"{source.n_rows:,}" + " before --where" * source.filtered,
         "Features": f"{len(source.features):,} ({source.dtype}): {names}",
-        "Work units": f"{plan.units:,}, in {plan.tasks:,} tasks on this machine's {plan.threads} threads",
-        "Memory": f"about {format_size(plan.peak_bytes)} at the peak; {format_size(plan.data_bytes)} of rows, {keeping}",
+        "Work units": f"{plan.units:,}, in {plan.tasks:,} tasks on {plan.threads} threads here",
+        "Memory": f"about {format_size(plan.peak_bytes)} at most; {format_size(plan.data_bytes)} of rows, {keeping}",
         "One pass": f"about {seconds:,.2f} s here: {facts['read_core_seconds']:,.2f} core-seconds to read "
         f"and {facts['compute_core_seconds']:,.2f} to compute",
     }

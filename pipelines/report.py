@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from daskgmm.errors import InputError
-from daskgmm.report.text import printable
+from daskgmm.text import printable
 from pipelines.common import Parser, run, say
 
 EXAMPLES = """\

@@ -4,12 +4,14 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 RESEND_SECONDS = 0.02
+ECHO_SECONDS = 0.5  # Wrappers such as `timeout` signal both the process and its group, which is still one request.
 
 
 class Interrupted(KeyboardInterrupt):
@@ -42,7 +44,14 @@ def interruptible() -> Iterator[None]:
 
 
 def _interrupt(number: int, frame: object) -> None:
-    _handle_with(signal.SIG_DFL)
+    began = time.monotonic()
+
+    def insist(number: int, frame: object) -> None:
+        if time.monotonic() - began > ECHO_SECONDS:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    _handle_with(insist)
     raise Interrupted(number)
 
 

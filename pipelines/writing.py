@@ -7,12 +7,12 @@ from contextlib import ExitStack
 
 from daskgmm.engine.plan import decoded_bytes, plan_memory
 from daskgmm.report.progress import progress_bar
-from daskgmm.sources.dataset import listing
 from daskgmm.sources.source import Source
 from daskgmm.storage.columns import Columns
 from daskgmm.storage.destination import Destination
 from daskgmm.storage.results import WORKING_BYTES, write_results
-from pipelines.common import open_client, printable, say
+from daskgmm.text import listing, printable
+from pipelines.common import open_client, say
 
 SMALL_BYTES = 500_000_000  # Less than this is done before worker processes would have started.
 

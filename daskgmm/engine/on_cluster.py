@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from dask.task_spec import TaskRef
+from dask.utils import disable_gc
 from distributed import Client, Future, KilledWorker
 
 from daskgmm.engine import remote, tasks
@@ -117,7 +118,9 @@ class ClusterPasses:
 
     @cached_property
     def parcels(self) -> list[Parcel]:
-        return [Parcel(self._partitions(run)) for run in self._runs()]
+        # Pickling makes many short-lived objects, and collecting among 100,000 partitions would double its time.
+        with disable_gc():
+            return [Parcel(self._partitions(run)) for run in self._runs()]
 
     def _partitions(self, run: range) -> list[Partition]:
         return [self.source.partitions[index] for index in run]

@@ -119,7 +119,7 @@ class FittedMixture(BaseEstimator):
         self.converged_, self.n_iter_ = model.facts.get("converged", True), model.facts.get("n_iter", 0)
         self.history_ = list(model.facts.get("history", ()))
         self.log_likelihood_ = model.facts.get("log_likelihood", np.nan)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if model.features.named:
             self.feature_names_in_ = np.array(model.features.names, object)
         return self

@@ -7,7 +7,7 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.model.mstep import Regularizer
 
 _DEPTH = 8
-_MEMORY_CELLS = 8 * 10**6
+_MEMORY_CELLS = 2 * 10**6
 
 
 class Accelerator:
@@ -19,8 +19,9 @@ class Accelerator:
         entry_root = np.ones(1) if start.family.tied else root
         self._units = [1 / root, np.sqrt(start.variances) / root[:, None]]
         self._units += [(unit.T / entry_root).T for unit in start.covariance.units()]
-        self._steps: list[np.ndarray] = []
-        self._ends: list[np.ndarray] = []
+        self._last: tuple[np.ndarray, np.ndarray] | None = None
+        self._changes = np.empty((2, 0, 0))  # of the steps, and of where they ended, in a ring
+        self._count = 0
         self._origin = start.means
         self._stretch, self._reach = 1.0, 1.0
 
@@ -28,16 +29,19 @@ class Accelerator:
         """A proposal beyond `stepped`, which is the EM step from `current`."""
         end = self._flatten(stepped)
         step = end - self._flatten(current)
-        depth = min(_DEPTH, max(2, _MEMORY_CELLS // (2 * len(end))))
-        self._steps, self._ends = [*self._steps[-depth:], step], [*self._ends[-depth:], end]
-        if len(self._steps) < 3:
+        last, self._last = self._last, (step, end)
+        if last is None:
+            self._changes = np.empty((2, min(_DEPTH, max(2, _MEMORY_CELLS // (2 * len(end)))), len(end)))
             return None
-        steps, ends = np.array(self._steps), np.array(self._ends)
-        changes = steps[1:] - steps[:-1]
+        slot, self._count = self._count % self._changes.shape[1], self._count + 1
+        self._changes[0, slot], self._changes[1, slot] = step - last[0], end - last[1]
+        if self._count < 2:
+            return None
+        changes, moves = self._changes[:, : self._count]
         gram = changes @ changes.T
         gram.flat[:: len(gram) + 1] *= 1 + 1e-8
         gram.flat[:: len(gram) + 1] += 1e-200
-        extra = -self._reach * np.linalg.solve(gram, changes @ step) @ (ends[1:] - ends[:-1])
+        extra = -self._reach * np.linalg.solve(gram, changes @ step) @ moves
         if not extra @ step > 0:
             # The steps are growing, so their fixed point is a saddle behind us: stretch the step instead.
             extra = self._stretch * step

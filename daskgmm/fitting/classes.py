@@ -1,5 +1,6 @@
 """Discriminant analysis: the closed-form fit, and shrinkage chosen by cross-validation on the sample."""
 
+import zlib
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ from daskgmm.model.mstep import Regularizer, maximize
 _FOLDS = 5
 _MOST_ROWS = 30_000
 _POOLINGS = (0.0, 0.01, 0.05, 0.2, 0.5, 0.75, 0.9, 0.97, 1.0)
-_DECORRELATIONS = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
+_DECORRELATIONS = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.7, 1.0)
 
 
 def closed_form(shape: Shape, problem: Problem, regularizer: Regularizer) -> Track | None:
@@ -91,14 +92,23 @@ def validate(
     }
 
 
+def _deal(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row's fold; -1 for unlabelled rows, which are only ever trained on. A class is dealt to the folds in turn.
+
+    Copies of a row stay together, as a weighted row does, unless the features are so coarse that copies are the rule.
+    """
+    checksums = np.array([zlib.crc32(row.tobytes()) for row in rows], np.int64)
+    distinct, turn = np.unique(labels.astype(np.int64) << 32 | checksums, return_inverse=True)
+    if len(distinct) < len(rows) / 10:
+        turn[np.argsort(labels, kind="stable")] = np.arange(len(rows))
+    return np.where(labels < 0, -1, turn % _FOLDS)
+
+
 def _folds(shape: Shape, problem: Problem, regularizer: Regularizer, spread: np.ndarray) -> list[_Fold]:
-    """Each class's rows are dealt to the folds in turn. Unlabelled rows are only ever trained on."""
     block = problem.sample.head(_MOST_ROWS).block
     assert block.labels is not None
-    labels, fold_of = block.labels, np.empty(len(block), np.intp)
-    fold_of[np.argsort(labels, kind="stable")] = np.arange(len(block)) % _FOLDS
-    fold_of[labels < 0] = -1
-    if np.count_nonzero(labels >= 0) < 2 * _FOLDS:
+    fold_of = _deal(block.rows, block.labels)
+    if not np.isin(np.arange(_FOLDS), fold_of).all():
         return []
     iterations = (
         0 if problem.survey.class_moments is not None and shape.n_components == 1 and not shape.n_factors else 15

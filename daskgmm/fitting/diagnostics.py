@@ -7,8 +7,9 @@ import numpy as np
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.state import Track
 from daskgmm.fitting.stopping import CAPPED, TROUBLE
-from daskgmm.model.covariances import Dense, LowRank
+from daskgmm.model.covariances import Dense
 from daskgmm.model.mixture import Mixture
+from daskgmm.text import listing
 
 _MOST_LISTED = 6
 _ON_FLOOR = 1.02
@@ -16,21 +17,23 @@ _ON_FLOOR = 1.02
 
 def warnings_about(track: Track, mixture: Mixture, problem: Problem) -> list[str]:
     """`mixture` is the track's, with its components as the user will see them numbered."""
+    floor = track.regularizer.floor_for(mixture.family)
+    limit = _ON_FLOOR * (np.full(mixture.n_features, track.regularizer.added) if floor is None else floor)
     return [
         *_ending(track),
         *_too_few_rows(mixture, problem),
-        *_floors(track, mixture, problem),
+        *_floors(limit, mixture, problem),
+        *_collinear(limit, mixture, problem),
         *_edge(mixture, problem),
     ]
 
 
-def _listed(items: list[str]) -> str:
-    more = f" and {len(items) - _MOST_LISTED:,} more" if len(items) > _MOST_LISTED else ""
-    return ", ".join(items[:_MOST_LISTED]) + more
-
-
 def _components(indices: np.ndarray) -> str:
-    return f"Component{'s' * (len(indices) > 1)} {_listed([str(index) for index in indices])}"
+    return f"Component{'s' * (len(indices) > 1)} {listing([str(index) for index in indices])}"
+
+
+def _columns(chosen: np.ndarray, problem: Problem) -> str:
+    return listing(repr(problem.survey.features.names[j]) for j in np.flatnonzero(chosen))
 
 
 def _ending(track: Track) -> Iterator[str]:
@@ -46,7 +49,7 @@ def _ending(track: Track) -> Iterator[str]:
 def _too_few_rows(mixture: Mixture, problem: Problem) -> Iterator[str]:
     rows = mixture.weights * problem.population
     if (empty := rows < 1e-3).any():
-        yield f"{_components(np.flatnonzero(empty))}: no rows. The data may have too few distinct rows; use fewer components."
+        yield f"{_components(np.flatnonzero(empty))}: no rows. Are there so many distinct rows? Lower K."
     supporting = np.array([problem.population]) if mixture.family.tied else rows[~empty]
     if (
         isinstance(mixture.covariance, Dense)
@@ -59,34 +62,39 @@ def _too_few_rows(mixture: Mixture, problem: Problem) -> Iterator[str]:
         )
 
 
-def _floors(track: Track, mixture: Mixture, problem: Problem) -> Iterator[str]:
-    survey, floor = problem.survey, track.regularizer.floor_for(mixture.family)
-    names, constant = survey.features.names, survey.low == survey.high
+def _floors(limit: np.ndarray, mixture: Mixture, problem: Problem) -> Iterator[str]:
+    survey, features = problem.survey, problem.survey.features
+    constant = survey.low == survey.high
     if constant.any():
-        yield f"Constant columns say nothing about clusters: {_listed([repr(names[j]) for j in np.flatnonzero(constant)])}."
-    limit = _ON_FLOOR * (np.full(len(names), track.regularizer.added) if floor is None else floor)
+        yield f"Constant columns say nothing about clusters: {_columns(constant, problem)}."
     occupied = mixture.weights * problem.population >= 1e-3
     pinned = (mixture.variances <= limit) & ~constant & occupied[:, None]
-    values = survey.features.inverse(mixture.means) if pinned.any() else mixture.means
-    for component in np.flatnonzero(pinned.any(1))[:_MOST_LISTED]:
-        places = _listed([f"{names[j]} = {values[component, j]:.6g}" for j in np.flatnonzero(pinned[component])])
-        yield f"Component {component} sits on the variance floor at {places}: its rows (nearly) share that value."
-    if (others := np.flatnonzero(pinned.any(1))[_MOST_LISTED:]).size:
-        yield f"{_components(others)}: also on the variance floor."
-
-    covariance = mixture.covariance
-    if isinstance(covariance, Dense | LowRank) and problem.population > 2 * len(names):
-        given_others = (
-            1 / np.einsum("kij,kij->kj", *[covariance.whiteners] * 2)
-            if isinstance(covariance, Dense)
-            else covariance.noise
+    components = np.flatnonzero(pinned.any(1))
+    for component in components[:_MOST_LISTED]:
+        mean = mixture.means[component]
+        values, above = features.inverse(np.array([mean, mean + np.sqrt(mixture.variances[component])]))
+        digits = -np.ceil(np.log10(np.maximum(above - values, 1e-300))).astype(int)
+        places = (
+            f"{features.names[j]} = {round(float(values[j]), digits[j]):z.10g}"
+            for j in np.flatnonzero(pinned[component])
         )
-        # A floor on a sum of several columns shows up to that many times higher in each.
-        determined = (given_others <= 8 * limit) & (covariance.variances > 80 * limit)
-        shares = determined[0] * 1.0 if mixture.family.tied else mixture.weights @ determined
-        if (columns := np.flatnonzero(shares > 0.5)).size:
-            listed = _listed([repr(names[j]) for j in columns])
-            yield f"Columns {listed} are collinear, to within the variance floor. Consider leaving one out."
+        yield f"Component {component} sits on the variance floor at {listing(places)}: its rows share that value."
+    if len(components) > _MOST_LISTED:
+        yield f"{_components(components[_MOST_LISTED:])}: also on the variance floor."
+
+
+def _collinear(limit: np.ndarray, mixture: Mixture, problem: Problem) -> Iterator[str]:
+    """Directions in which the whole mixture is no wider than the floor."""
+    if not isinstance(mixture.covariance, Dense) or problem.population <= 2 * mixture.n_features or not limit.all():
+        return
+    weights, matrices = mixture.weights, mixture.covariance.matrices
+    pooled = matrices[0] if mixture.family.tied else np.tensordot(weights, matrices, 1)
+    scaled = pooled / np.sqrt(limit) / np.sqrt(limit)[:, None]
+    values, vectors = np.linalg.eigh(scaled)
+    # A column takes part in such a direction if it alone would spread along it well beyond the floor.
+    involved = (vectors[:, values < 1.5] ** 2).sum(1) * scaled.diagonal() > 25
+    if involved.sum() > 1:
+        yield f"Columns {_columns(involved, problem)} are collinear, to within the variance floor. Leave one out."
 
 
 def _edge(mixture: Mixture, problem: Problem) -> Iterator[str]:

@@ -1,28 +1,24 @@
 """A finished fit: its model, its summary, and the rows that a report draws."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from daskgmm import __version__
-from daskgmm.engine.threads import thread_map
 from daskgmm.fitting.criteria import criteria_of, criterion_of, leader
 from daskgmm.fitting.diagnostics import warnings_about
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import FitState, Track
 from daskgmm.fitting.stopping import CONVERGED
-from daskgmm.inference.anomalies import quantiles_of
-from daskgmm.inference.scoring import anomaly_scores
+from daskgmm.inference.calibration import calibrated
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.sources.source import Source
 
 # Rows with gaps cost far more to score for anomalies, so the sample is cut short after this many.
-_INCOMPLETE_CELLS = 500_000
+_INCOMPLETE_CELLS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +65,7 @@ class Outcome:
         rows = problem.sample.head(int(_INCOMPLETE_CELLS / incomplete)) if incomplete else problem.sample
         if self.worst is not None:
             rows = rows.with_exact(self.worst, problem.population, survey.weight)
-        scores = np.concatenate(thread_map(lambda block: anomaly_scores(model, block), rows.leaves(self.mixture)))
-        return replace(model, quantiles=quantiles_of(scores, rows.block.weights))
+        return calibrated(model, rows.block)
 
     @cached_property
     def candidates(self) -> list[dict[str, Any]]:

@@ -20,6 +20,7 @@ from daskgmm.model.mstep import Regularizer
 _HEAT, _SEMIFINAL, _FINAL = 10, 25, 100  # iterations
 _FIRST_STARTS = 6  # When these all agree, no more are tried.
 _STEP_SECONDS = 2e-4
+_WIDE = 64
 _SPURIOUS_NATS = 10.0
 
 
@@ -74,24 +75,25 @@ class Search:
             cost = (result.evaluations + 3) * self.step_seconds(Shape.of(point.mixture))
             return None if result.status == TROUBLE else result.end, cost
 
-        # Threads would only queue for the interpreter on a small table.
-        results = thread_map(run, starts) if self.rows.block.rows.size > 20_000 else [run(start) for start in starts]
+        # On a small table threads would only queue for the interpreter, and wide models take too much memory each.
+        side_by_side = self.rows.block.rows.size > 20_000 and self.rows.block.rows.shape[1] <= _WIDE
+        results = thread_map(run, starts) if side_by_side else [run(start) for start in starts]
         self.spent += sum(cost for _, cost in results)
         return sorted((point for point, _ in results if point is not None), key=self.merit, reverse=True)
 
     def climb_from(self, mixtures: Sequence[Mixture], iterations: int) -> Point | None:
-        points = self.climb_all([lambda mixture=mixture: mixture for mixture in mixtures], iterations)  # type: ignore[misc]
+        points = self.climb_all([lambda mixture=mixture: mixture for mixture in mixtures], iterations)
         return points[0] if points else None
 
-    def race(self, starts: Sequence[Callable[[], Mixture]]) -> tuple[list[Point], Agreement]:
-        """Successive heats, each keeping the better third and running them for longer."""
+    def race(self, starts: Sequence[Callable[[], Mixture]], seconds: float) -> tuple[list[Point], Agreement]:
+        """Successive heats, each keeping the better third and running them for longer, while `seconds` last."""
         points, run = self.climb_all(starts[:_FIRST_STARTS], _HEAT), len(starts)
         if len(points) < _FIRST_STARTS or self.merit(points[0]) - self.merit(points[-1]) > self.resolution:
             points = sorted(points + self.climb_all(starts[_FIRST_STARTS:], _HEAT), key=self.merit, reverse=True)
         else:
             run = _FIRST_STARTS
         for iterations in (_SEMIFINAL, _FINAL):
-            if points:
+            if points and self.spent < seconds:
                 points = self.climb_all(points[: max(2, -(-len(points) // 3))], iterations)
         merits = np.array([self.merit(point) for point in points] or [0.0])
         agreeing = int((merits > merits[0] - 10 * self.resolution).sum())

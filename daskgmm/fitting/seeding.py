@@ -114,7 +114,9 @@ def _searched(search: Search, starter: Starter, problem: Problem, seconds: float
     settings, shape, sample = problem.settings, starter.shape, problem.training
     count = settings.n_init or int(np.clip(seconds / (45 * search.step_seconds(shape)), 2, _MOST_STARTS))
     alone = shape.n_components == 1
-    finalists, agreement = search.race(_start_makers(starter, problem, 1 if alone else count))
+    finalists, agreement = search.race(
+        _start_makers(starter, problem, 1 if alone else count), max(seconds, 60 * search.step_seconds(shape))
+    )
     if not finalists:
         raise collapse_error()
     best, rng = finalists[0], problem.rng(shape.n_components, 0, 1)

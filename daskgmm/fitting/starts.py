@@ -41,7 +41,7 @@ def covariance_from_variances(shape: Shape, variances: np.ndarray, rng: np.rando
 def spread_seeds(points: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Greedy k-means++: of a few rows drawn by squared distance, take the one that lowers the total most."""
     norms, trials = np.einsum("nd,nd->n", points, points), 2 + int(np.log(count))
-    nearest, chances, seeds = np.full(len(points), np.inf), weights, []
+    nearest, chances, seeds = np.full(len(points), np.inf), weights, list[int]()
     for draws in rng.random((count, trials)):
         totals = np.cumsum(chances)
         candidates = np.minimum(np.searchsorted(totals, draws[: trials if seeds else 1] * totals[-1]), len(points) - 1)
@@ -100,7 +100,7 @@ class Starter:
         clusters, owners = np.full(len(labels), -1, np.int32), list[int]()
         for label in np.unique(labels[labels >= 0]):
             members = np.flatnonzero(labels == label)
-            found = np.zeros(len(members), np.int32)
+            found: np.ndarray = np.zeros(len(members), np.int32)
             if (count := min(self.shape.n_components, len(members) // 2)) > 1:
                 own = points.take(members)
                 seeds = spread_seeds(own.rows[:2000], self._weights[members[:2000]], count, rng)

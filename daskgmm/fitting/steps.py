@@ -17,6 +17,8 @@ from daskgmm.model.mstep import maximize
 _MOST_ITERATIONS, _MOST_PASSES = 2000, 50
 _BETWEEN_CHECKPOINTS = 100
 _RESCUE_PASSES = 2
+_EASING = ((0, 0.0), (2, 1e-5), (7, 3e-5), (8, 6e-5))  # From that iteration on, nats a row that may remain.
+_HELD_OUT_TOLERANCE = 1e-4  # The held-out score is noisier than this, and the winner is fitted again.
 
 
 def advance(track: Track, evaluations: list[Evaluation], problem: Problem) -> Track:
@@ -69,26 +71,18 @@ def _pass_tolerance(problem: Problem, n_iter: int) -> float:
     """Half a nat in all while passes are few. Where the likelihood is so flat that they mount up, ask for less."""
     if problem.settings.tol is not None:
         return problem.settings.tol
+    if problem.holding_out:
+        return _HELD_OUT_TOLERANCE
     exact = default_tolerance(problem.population / 50, problem.single_precision)
-    return (
-        1e-4
-        if problem.holding_out
-        else exact
-        if n_iter <= 2
-        else 1e-5
-        if n_iter <= 7
-        else 3e-5
-        if n_iter == 8
-        else 6e-5
-    )
+    return max(exact, *(tolerance for since, tolerance in _EASING if n_iter >= since))
 
 
 def _corrected(track: Track, best: Evaluation, problem: Problem) -> Track:
-    damping, regularizer, n_iter = track.damping, track.regularizer, track.n_iter + 1
+    damping, regularizer, n_iter = track.damping, track.regularizer, len(track.history)
     if track.accepted is not None:
         gained = track.accepted.point.gain_to(best.point, regularizer)
         if gained <= 0 and damping == 1 and problem.settings.tol != 0:  # A plain step loses only to rounding.
-            return replace(track, proposals=(), status=CONVERGED, n_iter=n_iter)
+            return replace(track, proposals=(), status=CONVERGED)
         best, damping = best if gained > 0 else track.accepted, next_damping(damping, gained, track.promised or 0)
     track = replace(track, accepted=best, proposals=(), n_iter=n_iter, history=(*track.history, best.point.score))
 
@@ -100,7 +94,7 @@ def _corrected(track: Track, best: Evaluation, problem: Problem) -> Track:
         return replace(track, status=TROUBLE)
     challengers: tuple[Mixture, ...] = ()
     remaining = step.remaining
-    if n_iter <= _RESCUE_PASSES and problem.settings.searches and not problem.survey.classes:
+    if n_iter < _RESCUE_PASSES and problem.settings.searches and not problem.survey.classes:
         before = rows.evaluate(step.mixture)
         rng = problem.rng(best.point.mixture.n_components, n_iter, 2)
         after = Search(rows, regularizer).rescue(before, best.worst, problem.training_weight, rng)

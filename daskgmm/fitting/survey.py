@@ -123,7 +123,7 @@ class Surveyor:
         low, high = _reduce_columns(np.minimum, rows, np.inf), _reduce_columns(np.fmax, rows, -np.inf)
         incomplete = 0
         if np.isnan(low).any():
-            low, incomplete = _reduce_columns(np.fmin, rows, np.inf), np.count_nonzero(np.isnan(rows).any(1))
+            low, incomplete = _reduce_columns(np.fmin, rows, np.inf), int(np.isnan(rows).any(1).sum())
         self._refuse_extremes(low, high)
         jacobian = 0.0
         if self.features.transforms:
@@ -148,7 +148,7 @@ class Surveyor:
 
     def _tally_classes(self, block: Block, labels: np.ndarray, keys: np.ndarray, complete: bool) -> dict[Any, Any]:
         order, counts = np.argsort(labels, kind="stable"), np.bincount(labels + 1)
-        _refuse_many_classes(np.count_nonzero(counts[1:]))
+        _refuse_many_classes(int(np.count_nonzero(counts[1:])))
         tallies, limit = {}, 100 * self.shape.n_components
         for label, members in zip(block.classes, np.split(order, np.cumsum(counts)[:-1])[1:], strict=False):
             if len(members):
@@ -188,7 +188,18 @@ def conclude(tally: Tally, features: Features, dense_pooled: bool) -> Survey:
             [tally.classes[label].moments for label in classes], features.only("standardize"), dense_pooled
         )
     return Survey(
-        features, n_rows, skipped, incomplete, weight, *bounds, jacobian, sample, classes, class_rows, moments
+        features,
+        n_rows,
+        skipped,
+        incomplete,
+        weight,
+        bounds[0],
+        bounds[1],
+        jacobian,
+        sample,
+        classes,
+        class_rows,
+        moments,
     )
 
 

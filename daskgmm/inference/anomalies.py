@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from daskgmm.kernels.gaps import slabs_by_pattern
+from daskgmm.kernels.gaps import pattern_keys, slabs_by_pattern
 from daskgmm.kernels.marginals import marginal_log_peaks
-from daskgmm.model.fitted import Quantiles
+from daskgmm.kernels.result import Expectation
+from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
-
-_TABLE_ROWS = 1000
 
 
 def _log_tail(scores: np.ndarray, peaks: np.ndarray, weights: np.ndarray, dimensions: np.ndarray) -> np.ndarray:
@@ -23,37 +22,42 @@ def _log_tail(scores: np.ndarray, peaks: np.ndarray, weights: np.ndarray, dimens
     return logsumexp(np.where(tails > 1e-300, np.log(np.maximum(tails, 1e-300)), underflowed) + np.log(weights), axis=1)
 
 
-def comparable_scores(rows: np.ndarray, scores: np.ndarray, mixture: Mixture) -> np.ndarray:
-    """Each log-density as that of a complete row which is just as unusual. Complete rows keep theirs."""
-    missing = np.isnan(rows)
+def _equally_unusual(rows: np.ndarray, scores: np.ndarray, mixture: Mixture) -> np.ndarray:
+    """The log-density of a complete row that the mixture finds as unusual as each of these rows with gaps."""
+    if "tails" not in mixture.prepared:
+        levels = mixture.log_peaks.max() - np.geomspace(1e12, 1e-3, 4000)
+        dimensions = np.full(len(levels), mixture.n_features)
+        mixture.prepared["tails"] = _log_tail(levels, mixture.log_peaks, mixture.weights, dimensions), levels
+    missing, matched = np.isnan(rows), np.empty(len(rows))
+    for slab in slabs_by_pattern(missing, mixture):
+        peaks = marginal_log_peaks(rows[slab].astype(np.float64), mixture)
+        tails = _log_tail(scores[slab], peaks, mixture.weights, (~missing[slab]).sum(1))
+        matched[slab] = np.interp(tails, *mixture.prepared["tails"])
+    return matched
+
+
+def comparable_scores(model: FittedModel, rows: np.ndarray, result: Expectation) -> np.ndarray:
+    """Log-densities in the user's units, each row with gaps given that of a complete row which is just as unusual.
+
+    Patterns of gaps that were common in training are matched by rank in the data, and others through the mixture.
+    With transforms, `result` must have the filled rows.
+    """
+    features, scales, missing = model.features, model.gap_scales, np.isnan(rows)
+    scores = result.scores + features.log_jacobian(rows)
     if not missing.any():
         return scores
     partial = np.flatnonzero(missing.any(1) & np.isfinite(scores))
-    if "tails" not in mixture.prepared:
-        levels = mixture.log_peaks.max() - np.geomspace(1e12, 1e-3, 4 * _TABLE_ROWS)
-        dimensions = np.full(len(levels), mixture.n_features)
-        mixture.prepared["tails"] = _log_tail(levels, mixture.log_peaks, mixture.weights, dimensions), levels
-    comparable = scores.copy()
-    for slab in slabs_by_pattern(missing[partial], mixture) if len(partial) else ():
-        where = partial[slab]
-        peaks = marginal_log_peaks(rows[where].astype(np.float64), mixture)
-        tails = _log_tail(scores[where], peaks, mixture.weights, (~missing[where]).sum(1))
-        comparable[where] = np.interp(tails, *mixture.prepared["tails"])
-    return comparable
-
-
-def quantiles_of(scores: np.ndarray, weights: np.ndarray | None) -> Quantiles:
-    """A table of thresholds, each midway between two neighbouring rows, and dense in both tails."""
-    order = np.argsort(scores)
-    ordered = scores[order]
-    shares = np.arange(1.0, len(order) + 1) if weights is None else np.cumsum(weights[order])
-    levels = np.concatenate([ordered[:1], (ordered[:-1] + ordered[1:]) / 2, ordered[-1:]])
-    shares = np.concatenate([shares[:1] / 2, shares]) / shares[-1]
-    if len(shares) <= _TABLE_ROWS:
-        return Quantiles(shares, levels)
-    wanted = np.concatenate([np.geomspace(shares[0], 0.1, _TABLE_ROWS // 2), np.linspace(0.1, 1, _TABLE_ROWS // 2)])
-    picked = np.unique(np.minimum(np.searchsorted(shares, wanted), len(shares) - 1))
-    return Quantiles(shares[picked], levels[picked])
+    keys, unmatched = pattern_keys(missing[partial]), np.ones(len(partial), bool)
+    if scales is not None:
+        for key, levels in zip(pattern_keys(scales.patterns), scales.partial, strict=True):
+            where = partial[keys == key]
+            scores[where] = np.interp(scores[where], levels, scales.complete) + np.minimum(scores[where] - levels[0], 0)
+            unmatched &= keys != key
+    if len(where := partial[unmatched]):
+        scores[where] = _equally_unusual(rows[where], result.scores[where], model.mixture)
+        if result.filled is not None:
+            scores[where] += features.log_jacobian(result.filled[where])
+    return scores
 
 
 def oddest_features(rows: np.ndarray, components: np.ndarray, mixture: Mixture) -> np.ndarray:

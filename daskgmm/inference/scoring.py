@@ -17,15 +17,10 @@ def class_probabilities(probabilities: np.ndarray, mixture: Mixture, n_classes: 
     return probabilities @ (mixture.owners[:, None] == np.arange(n_classes)).astype(probabilities.dtype)
 
 
-def _anomaly_scores(model: FittedModel, block: Block, result: Expectation) -> np.ndarray:
-    scores = comparable_scores(block.rows, result.scores, model.mixture)
-    return scores + model.features.log_jacobian(result.filled) if result.filled is not None else scores
-
-
 def anomaly_scores(model: FittedModel, block: Block) -> np.ndarray:
     """What the anomaly threshold is compared with. For a complete row it is the log-density."""
     result = expect(replace(block, labels=None), model.mixture, Wanted(filled=bool(model.features.transforms)))
-    return _anomaly_scores(model, block, result)
+    return comparable_scores(model, block.rows, result)
 
 
 @dataclass(frozen=True)
@@ -78,7 +73,7 @@ class Scorer:
 
     def _flag(self, block: Block, result: Expectation, threshold: float) -> dict[str, np.ndarray]:
         assert result.components is not None
-        flagged, odd = _anomaly_scores(self.model, block, result) < threshold, np.full(len(block), -1, np.int32)
+        flagged, odd = comparable_scores(self.model, block.rows, result) < threshold, np.full(len(block), -1, np.int32)
         odd[flagged] = oddest_features(block.rows[flagged], result.components[flagged], self.model.mixture)
         return {"anomaly": flagged, "odd_feature": odd}
 

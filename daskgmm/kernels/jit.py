@@ -20,4 +20,5 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def stage(function: Callable[..., Any]) -> Any:
     """A function that only kernels call; it is cached as part of them."""
-    return numba.njit(no_cpython_wrapper=True, **_FLAGS)(function)
+    flags: dict[str, Any] = {**_FLAGS, "no_cpython_wrapper": True}
+    return numba.njit(**flags)(function)

@@ -16,7 +16,8 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = set((get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
+_CHOSEN = vars(config)["CPU_FEATURES"]  # Numba can be told to compile for another processor.
+_FEATURES = set((get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(","))
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 SPAN = 2 if REGISTER_BYTES == 32 else 4  # AVX2 has 16 registers; the others have 32.
 

@@ -19,6 +19,15 @@ class Quantiles:
 
 
 @dataclass(frozen=True, eq=False)
+class GapScales:
+    """Log-densities of the same rank among the complete training rows, whole and with common gaps cut into them."""
+
+    patterns: np.ndarray  # (P, D), true at the gaps
+    partial: np.ndarray  # (P, ranks)
+    complete: np.ndarray  # (ranks,)
+
+
+@dataclass(frozen=True, eq=False)
 class FittedModel:
     """
     Attributes
@@ -27,6 +36,7 @@ class FittedModel:
     classes : the label values that `mixture.owners` index; empty unless it is a classifier.
     quantiles : None for a model that was not fitted here.
     facts : JSON-ready: the settings of the fit and how it ended.
+    gap_scales : None unless the training rows had common patterns of gaps.
     """
 
     mixture: Mixture
@@ -34,6 +44,7 @@ class FittedModel:
     classes: tuple[Any, ...] = ()
     quantiles: Quantiles | None = None
     facts: dict[str, Any] = field(default_factory=dict)
+    gap_scales: GapScales | None = None
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Independent rows in the user's units, and the component of each."""

@@ -37,7 +37,11 @@ def checked_spread(name: str, values: Any, family: Family, n_components: int, n_
 def checked_mixture(mixture: Mixture) -> Mixture:
     family, (n_components, n_features) = mixture.family, mixture.means.shape
     entries = (1 if family.tied else n_components, n_features)
-    shapes = {Dense: [(*entries, n_features)], Diagonal: [entries], LowRank: [(*entries, mixture.n_factors), entries]}
+    shapes: dict[type, list[tuple[int, ...]]] = {
+        Dense: [(*entries, n_features)],
+        Diagonal: [entries],
+        LowRank: [(*entries, mixture.n_factors), entries],
+    }
     arrays = zip(fields_of(mixture.covariance), shapes[family.form], strict=True)
     covariance = family.form(*(checked_array("covariances", array, shape) for array, shape in arrays))
     _require_positive_definite("covariances", covariance)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from daskgmm.report.text import duration, printable, speed
+from daskgmm.report.text import duration, speed
+from daskgmm.text import printable
 
 LINE_SECONDS = 10
 _BAR_SECONDS = 0.1

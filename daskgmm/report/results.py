@@ -13,9 +13,9 @@ from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.report import tables
 from daskgmm.report.tables import Summary, Table
-from daskgmm.report.text import printable
 from daskgmm.storage.model_file import MODEL_NAME
 from daskgmm.storage.run_folder import REPORT_NAME, SUMMARY_NAME, RunFolder
+from daskgmm.text import printable
 
 _MOST_ROWS, _MOST_CELLS = 32, 140
 

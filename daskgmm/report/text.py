@@ -3,10 +3,7 @@
 import math
 from collections.abc import Sequence
 
-
-def printable(text: object) -> str:
-    """Control characters from a user's data would drive the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(text))
+from daskgmm.text import listing, printable
 
 
 def shortened(text: object, width: int) -> str:
@@ -46,5 +43,4 @@ def speed(rows: float, seconds: float) -> str:
 
 
 def listed(items: Sequence[object], most: int) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(shortened(item, 60) for item in items[:most]) + more
+    return listing((shortened(item, 60) for item in items), most)

@@ -9,8 +9,8 @@ from daskgmm.fitting.events import Event, Listener, Notice
 from daskgmm.report.live import LiveListener
 from daskgmm.report.progress import Meter
 from daskgmm.report.terminal import TerminalListener
-from daskgmm.report.text import printable
 from daskgmm.sources.source import Source
+from daskgmm.text import printable
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -11,10 +11,11 @@ import numpy as np
 from daskgmm.errors import InputError
 from daskgmm.model.features import Features
 from daskgmm.sources.building import build
-from daskgmm.sources.dataset import Dataset, Request, listing
+from daskgmm.sources.dataset import Dataset, Request
 from daskgmm.sources.names import Catalogue
 from daskgmm.sources.options import Options, as_number
 from daskgmm.sources.values import plain
+from daskgmm.text import listing
 
 _PROBE_ROWS = 20_000
 _ID_NAME = re.compile(r"(?i:(.*[_ .-])?(id|uid|idx|index|key)|row_?(names?|num(ber)?)?|obj_?id)|.*[a-z](Id|ID)")
@@ -80,7 +81,7 @@ def _default_columns(catalogue: Catalogue, options: Options, barred: set[str], v
     if any(field.kind != "number" for field in used):
         require_numbers(catalogue, columns)
     notices = dataset.notices
-    if dataset.stored and dataset.named and used:
+    if dataset.stored and dataset.named and used and left_out:
         notices += (f"Using the numeric columns: {listing((field.name for field in used), 30)}.",)
     if left_out:
         reasons = groupby(sorted(left_out, key=left_out.__getitem__), left_out.__getitem__)

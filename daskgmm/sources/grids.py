@@ -21,13 +21,13 @@ from daskgmm.sources.dataset import (
     even_chunks,
     is_lazy,
     kind_of,
-    listing,
     numbered,
     regions,
 )
 from daskgmm.sources.options import Options
 from daskgmm.sources.source import Grid
 from daskgmm.sources.tiles import Tile, tile_shape
+from daskgmm.text import listing
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,9 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from daskgmm.errors import InputError
-from daskgmm.sources.dataset import MATRIX, Dataset, Field, listing
+from daskgmm.sources.dataset import MATRIX, Dataset, Field
 from daskgmm.sources.options import Names
+from daskgmm.text import listing
 
 
 class Ref(NamedTuple):

@@ -7,11 +7,12 @@ from daskgmm.errors import InputError
 from daskgmm.model.features import Features, Transform
 from daskgmm.sources.building import build
 from daskgmm.sources.choosing import Choice, choose_columns, require_numbers
-from daskgmm.sources.dataset import MATRIX, Dataset, listing
+from daskgmm.sources.dataset import MATRIX, Dataset
 from daskgmm.sources.formats import open_dataset
 from daskgmm.sources.names import Catalogue
 from daskgmm.sources.options import Options, as_number
 from daskgmm.sources.source import Source
+from daskgmm.text import listing
 
 _DEFAULTS = Options()
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from daskgmm.errors import InputError, RunError
-from daskgmm.sources.dataset import Dataset, listing
+from daskgmm.sources.dataset import Dataset
 from daskgmm.sources.files import File, current_stamp, is_local, locate, may_pass, redact, stamps_under
 from daskgmm.sources.options import Options
+from daskgmm.text import listing
 
 _TEXT = re.compile(r"\.(csv|tsv|txt|tab|dat|data)(\.gz|\.zst)?$", re.IGNORECASE)
 _PARQUET = re.compile(r"(\.(parquet|parq|pq)|/[^./]*\d[^./]*)$", re.IGNORECASE)  # Hive's files have no suffix.

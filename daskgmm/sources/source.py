@@ -9,8 +9,9 @@ import numpy as np
 
 from daskgmm.model.block import Block
 from daskgmm.model.features import Features
-from daskgmm.sources.dataset import Dataset, digest_of, listing
+from daskgmm.sources.dataset import Dataset, digest_of
 from daskgmm.sources.options import Options
+from daskgmm.text import listing
 
 
 class Partition(Protocol):

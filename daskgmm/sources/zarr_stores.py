@@ -14,12 +14,12 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from daskgmm.errors import InputError
-from daskgmm.sources.dataset import listing
 from daskgmm.sources.files import File, current_stamp, is_local
 from daskgmm.sources.grid_objects import open_array
 from daskgmm.sources.grids import GridData, Variable, anonymous_dims
 from daskgmm.sources.options import Options
 from daskgmm.sources.zarr_arrays import Home, StoredArray
+from daskgmm.text import listing
 
 MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _CF = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from types import TracebackType
 from typing import Any, Self
 
@@ -30,8 +30,22 @@ from daskgmm.storage.archive import Location, read_archive, write_archive
 # The only types that a checkpoint can name. Their field names are part of the format.
 _TYPES: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (FitState, Track, Evaluation, Point, Agreement, Survey, Regularizer, Statistics)
-    + (Mixture, Dense, Diagonal, LowRank, Block, Features, Transform)
+    for kind in (
+        Track,
+        Evaluation,
+        Point,
+        Agreement,
+        Survey,
+        Regularizer,
+        Statistics,
+        Mixture,
+        Dense,
+        Diagonal,
+        LowRank,
+        Block,
+        Features,
+        Transform,
+    )
 }
 _QUIET_SECONDS = 5.0
 
@@ -94,8 +108,7 @@ class Checkpoint:
         """The state to resume from, if there is one. One from other data or settings is refused."""
         filesystem, location = url_to_fs(self._path)
         if filesystem.exists(location):
-            state = self._read(self._path)
-            self._saved = replace(state, survey=self._read(self._survey_path))
+            self._saved = FitState(**self._read(self._path), survey=self._read(self._survey_path))
         return self._saved
 
     def __call__(self, event: Event) -> None:
@@ -116,7 +129,7 @@ class Checkpoint:
     def _save(self, state: FitState) -> None:
         if self._saved is None:
             self._write(self._survey_path, state.survey)
-        self._write(self._path, FitState(**{**vars(state), "survey": None}))
+        self._write(self._path, {name: value for name, value in vars(state).items() if name != "survey"})
         self._saved, self._saved_at = state, time.monotonic()
 
     def _write(self, path: str, value: Any) -> None:

@@ -10,7 +10,7 @@ from daskgmm.errors import InputError
 from daskgmm.model.covariances import Covariance, LowRank, fields_of
 from daskgmm.model.families import family_named
 from daskgmm.model.features import Features
-from daskgmm.model.fitted import FittedModel, Quantiles
+from daskgmm.model.fitted import FittedModel, GapScales, Quantiles
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.validation import checked_mixture
 from daskgmm.storage.archive import Location, read_archive, write_archive
@@ -34,6 +34,8 @@ def save_model(model: FittedModel, path: Location) -> None:
         arrays["component_classes"] = mixture.owners
     if model.quantiles is not None:
         arrays |= {"anomaly_shares": model.quantiles.shares, "anomaly_log_densities": model.quantiles.log_densities}
+    if model.gap_scales is not None:
+        arrays |= {f"gap_{name}": values for name, values in vars(model.gap_scales).items()}
     header = {"features": model.features.to_json(), "classes": model.classes, "facts": model.facts}
     write_archive(path, "model", header, {name: np.asarray(array, order="C") for name, array in arrays.items()})
 
@@ -67,4 +69,7 @@ def _model_from(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Fitted
         raise ValueError("the feature names do not match the means")
     if "anomaly_shares" in arrays:
         quantiles = Quantiles(arrays["anomaly_shares"], arrays["anomaly_log_densities"])
-    return FittedModel(mixture, features, tuple(header["classes"]), quantiles, header["facts"])
+    scales = None
+    if "gap_patterns" in arrays:
+        scales = GapScales(arrays["gap_patterns"], arrays["gap_partial"], arrays["gap_complete"])
+    return FittedModel(mixture, features, tuple(header["classes"]), quantiles, header["facts"], scales)

@@ -113,8 +113,14 @@ def test_any_shape(family, shape, flags, dtype, separation, order):
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 @pytest.mark.parametrize(
     ("family", "shape", "separation"),
-    [("full", (1200, 3, 2), 2), ("full", (600, 3, 19), 1), ("full", (600, 4, 35), 20), ("tied", (200, 9, 14), 3)]
-    + [("diag", (300, 5, 70), 20), ("diag", (1100, 2, 3), 1)],
+    [
+        ("full", (1200, 3, 2), 2),
+        ("full", (600, 3, 19), 1),
+        ("full", (600, 4, 35), 20),
+        ("tied", (200, 9, 14), 3),
+        ("diag", (300, 5, 70), 20),
+        ("diag", (1100, 2, 3), 1),
+    ],
 )
 def test_each_route_over_several_tiles(family, shape, separation, dtype):
     block, mixture = make_case(3, family, shape, weighted=True, dtype=dtype, separation=separation)
