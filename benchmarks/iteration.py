@@ -1,0 +1,124 @@
+"""Rows a second for one EM iteration, beside oneDAL and scikit-learn (and pomegranate, if it is installed).
+
+All start from the same parameters and use every core. Ours is the time of a whole `GaussianMixture.fit`, with its
+survey and final scoring, divided by its iterations. scikit-learn's set-up is subtracted from its time.
+"""
+
+import argparse
+import warnings
+from collections.abc import Iterator
+from importlib.util import find_spec
+from statistics import geometric_mean
+
+import numpy as np
+from sklearn import mixture
+
+from benchmarks.mixtures import OVERLAPPING, SEPARATED, draw_rows, unit_start
+from benchmarks.passes import best_seconds
+from daskgmm import GaussianMixture, open_data
+
+ITERATIONS = 20
+SHAPES = {  # features, components, family, rows
+    "standard": [(2, 8, "full", 8_000_000), (16, 16, "full", 1_000_000), (64, 32, "full", 100_000), (64, 256, "diag", 100_000)],
+    "odd": [(1, 3, "full", 10_000_000), (5, 12, "full", 2_000_000), (37, 7, "full", 400_000), (200, 5, "full", 60_000),
+            (11, 100, "diag", 500_000), (700, 20, "diag", 50_000)],
+}  # fmt: skip
+Start = dict[str, np.ndarray]
+
+
+def ours(x: np.ndarray, family: str, start: Start) -> tuple[float, float]:
+    """Seconds a row and iteration, and the log-likelihood reached."""
+    count = len(start["weights_init"])
+    model = GaussianMixture(
+        count, covariance_type=family, algorithm="em", tol=0, max_iter=ITERATIONS, reg_covar=1e-6, **start
+    )
+    return best_seconds(lambda: model.fit(x)) / ITERATIONS / len(x), model.lower_bound_
+
+
+def onedal(x: np.ndarray, family: str, start: Start) -> tuple[float, float]:
+    import daal4py
+
+    precisions, results = start["precisions_init"], []
+    covariances = np.linalg.inv(precisions) if family == "full" else 1 / precisions[:, None]
+    algorithm = {"fptype": "float" if x.dtype == np.float32 else "double", "maxIterations": ITERATIONS}
+    algorithm |= {"accuracyThreshold": 0.0, "covarianceStorage": "full" if family == "full" else "diagonal"}
+
+    def fit() -> None:
+        weights, means = start["weights_init"][None].astype(x.dtype), start["means_init"].astype(x.dtype)
+        results.append(
+            daal4py.em_gmm(len(means), **algorithm).compute(x, weights, means, list(covariances.astype(x.dtype)))
+        )
+
+    return best_seconds(fit, 2) / results[-1].nIterations.item() / len(x), results[-1].goalFunction.item() / len(x)
+
+
+def scikit_learn(x: np.ndarray, family: str, start: Start) -> float:
+    x, count = x[: len(x) // 5], len(start["weights_init"])
+    options = {"covariance_type": family, "tol": 0, "init_params": "random_from_data", **start}
+    few, more = (
+        best_seconds(lambda n=n: mixture.GaussianMixture(count, max_iter=n, **options).fit(x), 1) for n in (1, 4)
+    )
+    return (more - few) / 3 / len(x)
+
+
+def pomegranate(x: np.ndarray, family: str, start: Start) -> float:
+    import torch
+    from pomegranate.distributions import Normal
+    from pomegranate.gmm import GeneralMixtureModel
+
+    rows, precisions = torch.from_numpy(x[: len(x) // 5]), start["precisions_init"]
+    covariances = np.linalg.inv(precisions) if family == "full" else 1 / precisions
+    parts = [Normal(mean.astype(x.dtype), spread.astype(x.dtype), covariance_type=family)
+             for mean, spread in zip(start["means_init"], covariances, strict=True)]  # fmt: skip
+    return best_seconds(lambda: GeneralMixtureModel(parts).summarize(rows), 2) / len(rows)
+
+
+def cases(args: argparse.Namespace) -> Iterator[tuple[str, np.ndarray, str, Start]]:
+    if args.data:
+        source = open_data(args.data, columns=args.columns, feature_dim=args.feature_dim)
+        x = np.concatenate([block.rows for partition in source.partitions for block in partition.read()])
+        x = x[~np.isnan(x).any(1)].astype(np.float64)
+        model = GaussianMixture(
+            args.components, covariance_type=args.covariance, algorithm="em", max_iter=3, reg_covar=1e-6
+        ).fit(x)
+        start = {"weights_init": model.weights_, "means_init": model.means_, "precisions_init": model.precisions_}
+        yield "real", np.tile(x, (args.repeat, 1)), args.covariance, start
+        return
+    for name, separation in (("overlapping", OVERLAPPING), ("separated", SEPARATED)):
+        for features, components, family, rows in SHAPES[args.shapes]:
+            x, means = draw_rows(rows, features, components, separation, family)
+            yield name, x, family, unit_start(means + 0.3 / np.sqrt(features), family)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", choices=SHAPES, default="standard")
+    parser.add_argument("--data", help="time your own data instead, with --columns, --feature-dim, -k and --covariance")
+    parser.add_argument("--columns")
+    parser.add_argument("--feature-dim")
+    parser.add_argument("-k", "--components", type=int, default=8)
+    parser.add_argument("--covariance", choices=("full", "diag"), default="full")
+    parser.add_argument("--repeat", type=int, default=1, help="use the data's rows this many times over")
+    warnings.simplefilter("ignore")
+    ratios: dict[str, list[float]] = {}
+    for name, rows, family, start in cases(parser.parse_args()):
+        for x in (rows, rows.astype(np.float32)):
+            seconds, reached = ours(x, family, start)
+            peers, gap = {}, ""
+            if find_spec("daal4py"):
+                peers["oneDAL"], theirs = onedal(x, family, start)
+                gap = f"  (likelihoods differ by {reached - theirs:.0e})"
+            peers["scikit-learn"] = scikit_learn(x, family, start)
+            if find_spec("pomegranate"):
+                peers["pomegranate"] = pomegranate(x, family, start)
+            for peer, their_seconds in peers.items():
+                ratios.setdefault(peer, []).append(their_seconds / seconds)
+            shape = f"{name:11} D={x.shape[1]:<3} K={len(start['weights_init']):<3} {family} {x.dtype}"
+            against = "".join(f" {ratios[peer][-1]:6.1f}x {peer}" for peer in peers)
+            print(f"{shape} {1e-6 / seconds:7.2f}M rows/s{against}{gap}", flush=True)
+    for peer, values in ratios.items():
+        print(f"{peer}: {geometric_mean(values):.1f}x as a geometric mean, {min(values):.1f}x at least")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from daskgmm import GaussianDiscriminant, GaussianMixture, load, open_data
+from daskgmm.errors import InputError
+from daskgmm.model.families import FAMILIES
+from tests import reference
+from tests.examples import blobs
+
+STORED = Path(__file__).with_name("format_1")
+
+
+@pytest.fixture
+def frame():
+    x, _ = blobs(0, [[9, 0, 0], [14, 4, 0]], 150)
+    x[::10, 2] = np.nan
+    return pd.DataFrame(x, columns=["a", "b", "c"])
+
+
+def rewrite(path, **changes):
+    with np.load(path) as stored:
+        arrays = dict(stored)
+    np.savez(path, **arrays | changes)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_loaded_model_is_the_same_model(family, frame, tmp_path):
+    model = GaussianMixture(2, covariance_type=family, tol=1e-5, random_state=3).fit(
+        open_data(frame, transform="a=log")
+    )
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert_array_equal(loaded.score_samples(frame), model.score_samples(frame))
+    assert_array_equal(loaded.anomalies(frame, 0.2), model.anomalies(frame, 0.2))
+    assert (loaded.tol, loaded.random_state, loaded.n_iter_, loaded.history_) == (
+        1e-5,
+        3,
+        model.n_iter_,
+        model.history_,
+    )
+    with np.load(tmp_path / "model", allow_pickle=False) as stored:
+        assert_array_equal(stored["feature_names"], ["a", "b", "c"])
+        assert stored["format_version"] == 1
+        if family == "factor":
+            assert "covariances" not in stored
+            assert_array_equal(stored["loadings"], model.loadings_)
+        else:
+            assert_array_equal(stored["covariances"], model.covariances_, strict=True)
+
+
+def test_a_classifier_keeps_its_labels(frame, tmp_path):
+    model = GaussianDiscriminant().fit(frame, np.where(frame.b > 2, "high", "<low>"))
+    model.save(tmp_path / "model.npz")
+    assert_array_equal(load(tmp_path).predict(frame), model.predict(frame))
+
+
+def test_a_model_of_format_1_opens_whole():
+    model = load(STORED / "model.npz")
+    assert model.model_.features.transforms["a"].kind == "log"
+    assert model.model_.gap_scales.patterns.tolist() == [[False, False, True]]
+    with np.load(STORED / "model.npz") as stored:
+        right = reference.log_density([[np.log(9), 1, 0]], stored["weights"], stored["means"], stored["covariances"])
+        assert stored["anomaly_log_densities"][0] < model.anomaly_threshold(0.5) < stored["anomaly_log_densities"][-1]
+    assert_allclose(model.score_samples(pd.DataFrame({"a": [9], "b": [1], "c": [0]})), right - np.log(9))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format_version": 2}, "Upgrade daskgmm"),
+        ({"means": np.zeros((5, 3))}, "not a whole daskgmm model"),
+        ({"covariances": -np.ones((2, 3, 3))}, "positive-definite"),
+        ({"weights": np.array([{}, {}])}, "damaged"),
+        ({"header": json.dumps({"kind": "checkpoint"})}, "not a daskgmm model"),
+    ],
+)
+def test_a_bad_file_is_refused(changes, message, frame, tmp_path):
+    GaussianMixture(2).fit(frame).save(path := tmp_path / "model.npz")
+    rewrite(path, **changes)
+    with pytest.raises(InputError, match=message):
+        load(path)
+
+
+def test_a_cut_or_absent_file_is_refused(tmp_path):
+    (tmp_path / "cut.npz").write_bytes((STORED / "model.npz").read_bytes()[:900])
+    for name, message in {"cut.npz": "damaged", "none.npz": "There is no model", "": "holds no model.npz"}.items():
+        with pytest.raises(InputError, match=message):
+            load(tmp_path / name)
