@@ -73,14 +73,15 @@ def row_group(folder: Path | None, scale: float) -> None:
 
 
 def writing(folder: Path | None, scale: float) -> None:
-    print("Sample, and predict on what was sampled, with 4 features:")
+    print("Sample, and predict on what was sampled, with 4 features and --workers 2:")
     with stores.scratch(folder, 1e8 * scale * 60) as path:
         model = path / "run"
+        workers = ("--workers", 2)  # By default the smaller job would run in one process, and peak lower.
         _measure("fit", stores.write_zarr(path / "data.zarr", 2**14, 4, 2**14), "-k", 8, "-o", model)
         for rows in (int(1e7 * scale), int(1e8 * scale)):
             drawn, scored = path / f"drawn-{rows}.parquet", path / f"scored-{rows}.parquet"
-            _report(f"sample {rows:,} rows", "sample", model, "-n", rows, "-o", drawn)
-            _report(f"predict {rows:,} rows", "predict", model, drawn, "-o", scored)
+            _report(f"sample {rows:,} rows", "sample", model, "-n", rows, "-o", drawn, *workers)
+            _report(f"predict {rows:,} rows", "predict", model, drawn, "-o", scored, *workers)
 
 
 def wide(folder: Path | None, scale: float) -> None:

@@ -25,17 +25,22 @@ TERABYTE = 10**12
 
 
 def workers(folder: Path | None, scale: float) -> None:
-    rows, features, components = int(2**21 * scale), 64, 32
-    step = passes.e_step(stores.centres(features, components))
+    rows, features = int(2**21 * scale), 64
+    steps = {components: passes.e_step(stores.centres(features, components)) for components in (32, 128)}
     with stores.scratch(folder, rows * features * 4) as path:
-        source = open_data(stores.write_zarr(path / "data.zarr", rows, features, 2**13, components))
+        source = open_data(stores.write_zarr(path / "data.zarr", rows, features, 2**13, 32))
         seconds = {}
         for count in (1, 2):
             with open_cluster(workers=count) as client, Reader(source, client=client) as reader:
-                reader.reduce(step, "E-step")
-                seconds[count] = passes.best_seconds(partial(reader.reduce, step, "E-step"), 5)
-    print(f"A pass over {source.n_rows:,} x {features} rows in memory, K = {components}, full:")
-    print(f"  one worker {seconds[1]:.2f} s, two {seconds[2]:.2f} s: {seconds[1] / seconds[2]:.2f}x (target 1.8x)")
+                reader.reduce(steps[32], "E-step")
+                for components, step in steps.items():
+                    seconds[components, count] = passes.best_seconds(partial(reader.reduce, step, "E-step"))
+        alone = [passes.parts_alone(source, steps[32], count)[1] for count in (1, 2)]
+    print(f"A pass over {source.n_rows:,} x {features} rows in memory, full covariance (target 1.8x):")
+    for components in steps:
+        one, two = seconds[components, 1], seconds[components, 2]
+        print(f"  K = {components}: one worker {one:.2f} s, two {two:.2f} s: {one / two:.2f}x")
+    print(f"  this machine's own limit, the kernel on two plain threads against one: {alone[0] / alone[1]:.2f}x")
 
 
 def chunks(folder: Path | None, scale: float) -> None:

@@ -116,3 +116,14 @@ def test_a_signal_that_lands_in_a_destructor_is_not_lost():
 
     with pytest.raises(Interrupted, match="SIGTERM"), interruptible():
         work()
+
+
+def test_a_signal_sent_twice_at_once_still_allows_cleaning_up():
+    code = (
+        "from pipelines.signals import *\n"
+        "with interruptible():\n"
+        "    try: signal.raise_signal(15)\n"
+        "    finally: signal.raise_signal(15); print('cleaned', flush=True); time.sleep(0.6); signal.raise_signal(15)"
+    )
+    ended = python(code)
+    assert (ended.stdout, ended.returncode) == ("cleaned\n", -signal.SIGTERM)
