@@ -1,7 +1,7 @@
 """Rows a second for one EM iteration, beside oneDAL and scikit-learn (and pomegranate, if it is installed).
 
 All start from the same parameters and use every core. Ours is the time of a whole `GaussianMixture.fit`, with its
-survey and final scoring, divided by its iterations. scikit-learn's set-up is subtracted from its time.
+survey and final scoring, divided by its iterations. scikit-learn's final E-step counts as an iteration.
 """
 
 import argparse
@@ -55,10 +55,8 @@ def onedal(x: np.ndarray, family: str, start: Start) -> tuple[float, float]:
 def scikit_learn(x: np.ndarray, family: str, start: Start) -> float:
     x, count = x[: len(x) // 5], len(start["weights_init"])
     options = {"covariance_type": family, "tol": 0, "init_params": "random_from_data", **start}
-    few, more = (
-        best_seconds(lambda n=n: mixture.GaussianMixture(count, max_iter=n, **options).fit(x), 1) for n in (1, 4)
-    )
-    return (more - few) / 3 / len(x)
+    model = mixture.GaussianMixture(count, max_iter=1, warm_start=True, **options).fit(x)
+    return best_seconds(lambda: model.set_params(max_iter=3).fit(x), 1) / 4 / len(x)
 
 
 def pomegranate(x: np.ndarray, family: str, start: Start) -> float:

@@ -89,7 +89,7 @@ def wide(folder: Path | None, scale: float) -> None:
     print("Factor analysers, D = 2,000, K = 32, 10 factors:")
     with stores.scratch(folder, rows * 8000) as path:
         store = stores.write_zarr(path / "data.zarr", rows, 2000, 2500, components=32)
-        _fit(f"{rows:,} rows", store, "-k", 32, "--covariance", "factor", "--factors", 10, "--max-iter", 10)
+        _fit(f"{rows:,} rows", store, "-k", 32, "--covariance", "factor", "--factors", 10)
 
 
 def _fit(label: str, data: Path, *flags: object) -> float:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import DensityMixin
+from sklearn.utils import check_random_state
 
 from daskgmm.errors import InputError
 from daskgmm.estimators.base import FittedMixture, run_fit, seed_from
@@ -187,12 +188,14 @@ class GaussianMixture(DensityMixin, FittedMixture):
         return log_likelihood * scale, ambiguity * scale, weight * scale
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Independent rows in the user's units, and their components."""
+        """Rows in the user's units and their components, grouped by component as scikit-learn's are."""
         model, state = self._model, self.random_state
         if n_samples < 1:
             raise InputError(f"Invalid value for 'n_samples': {n_samples}. Ask for at least one row.")
-        return model.draw(
-            n_samples, np.random.default_rng(seed_from(np.random.mtrand._rand if state is None else state))
+        rng = np.random.default_rng(seed_from(check_random_state(None) if state is None else state))
+        counts = rng.multinomial(n_samples, model.mixture.weights)
+        return model.features.inverse(model.mixture.draw_grouped(counts, rng)), np.repeat(
+            np.arange(len(counts)), counts
         )
 
     @classmethod

@@ -116,7 +116,7 @@ def _folds(shape: Shape, problem: Problem, regularizer: Regularizer, spread: np.
 
     def train(fold: int) -> _Fold:
         rows = Rows(block.take(np.flatnonzero(fold_of != fold)), len(block))
-        start = Starter(rows.block, shape, regularizer, spread).within_classes(0, problem.rng(fold))
+        start = Starter(rows.block, shape, regularizer, spread, problem.survey.low).within_classes(0, problem.rng(fold))
         trained = climb(rows.evaluate, rows.evaluate(start), regularizer, iterations, 1e-3).end
         return _Fold(trained, block.take(np.flatnonzero(fold_of == fold)))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskgmm.fitting.survey import Survey
 
-_ROWS = 20_000
+_ROWS, _CELLS = 20_000, 300_000
 _SHARE_OF_SPREAD = 1e-6
 
 
@@ -23,7 +23,7 @@ class ColumnScales(NamedTuple):
 
 
 def column_scales(survey: Survey, n_components: int) -> ColumnScales:
-    rows = survey.sample.rows[: max(_ROWS, 8 * n_components)]
+    rows = survey.sample.rows[: max(min(_ROWS, _CELLS // len(survey.low)), 8 * n_components, 500)]
     columns = np.sort(np.concatenate([rows, [survey.low, survey.high]]).T)
     spread, step = np.zeros(len(columns)), np.zeros(len(columns))
     for index, column in enumerate(columns):

@@ -37,6 +37,15 @@ class Point:
         return other.score - self.score + regularizer.tilt(self.statistics, self.mixture, other.mixture)
 
 
+def _among(values: np.ndarray, few: np.ndarray) -> np.ndarray:
+    """`np.isin`, which would sort all the values, on only those whose low bits match."""
+    table = np.zeros(1 << 18, bool)
+    table[few % len(table)] = True
+    found = table[values & (len(table) - 1)]
+    found[found] = np.isin(values[found], few)
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Rows in memory that stand for `population` rows of the data."""
@@ -59,7 +68,7 @@ class Rows:
     def leaves(self, mixture: Mixture) -> list[Block]:
         """Pieces that are long enough to be worth a thread; how many threads there are plays no part."""
         seconds = len(self) * Shape.of(mixture).row_seconds(mixture.n_features)
-        count = 1 << int(np.log2(min(max(seconds / 1e-3, 1), 32, max(len(self) // 1024, 1))))
+        count = 1 << max(min(int(seconds / 1e-3), 32, len(self) // 512).bit_length() - 1, 0)
         count = count if self.device == "cpu" else 1  # A GPU wants all it can get at once.
         if count not in self._leaves:
             self._leaves[count] = self.block.split(-(-len(self) // count))
@@ -87,7 +96,7 @@ class Rows:
 
         The exact rows count as themselves, and the sampled ones share the rest of the data's weight.
         """
-        sampled = self.block.take(np.flatnonzero(~np.isin(self.block.position_array, exact.position_array)))
+        sampled = self.block.take(np.flatnonzero(~_among(self.block.position_array, exact.position_array)))
         if not len(exact) or not len(sampled):
             return self
         weights = np.ones(len(sampled)) if sampled.weights is None else sampled.weights

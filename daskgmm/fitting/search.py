@@ -21,6 +21,8 @@ _HEAT, _SEMIFINAL, _FINAL = 10, 25, 100  # iterations
 _FIRST_STARTS = 6  # When these all agree, no more are tried.
 _STEP_SECONDS = 2e-4
 _WIDE = 64
+_MOST_MOVES, _WINNING_STREAK = 1000, 10  # Moves that keep succeeding may overrun their time.
+_BIRTH_ROWS = 2048
 _SPURIOUS_NATS = 10.0
 
 
@@ -103,7 +105,9 @@ class Search:
         """Split some components and remove as many, for as long as that keeps paying."""
         n_components, failures, limit = best.mixture.n_components, 0, self.spent + seconds
         count = max(1, n_components // 8)
-        while failures < patience and self.spent < limit:
+        for attempt in range(_MOST_MOVES):
+            if failures >= patience or (self.spent > limit and (failures or attempt >= _WINNING_STREAK)):
+                break
             grown = moves.split(best.mixture, moves.bulkiest(best.mixture, count, rng), self.rows.block, rng)
             tried = self._shrink(self.climb_from([grown], _HEAT), count, spare_newest=failures % 2 == 1)
             if self.merit(tried) > self.merit(best) + 10 * self.resolution and tried is not None:
@@ -132,11 +136,11 @@ class Search:
         return tried if tried is not None and self.merit(tried) > self.merit(best) - slack else best
 
     def rescue(self, best: Point, worst: Block, total_weight: float, rng: np.random.Generator) -> Point:
-        """Move components to clusters among the `worst` rows, where they gain more than they cost elsewhere."""
+        """Move components to clusters among the `worst` rows, worst first, if they gain more than they cost elsewhere."""
         mixture = best.mixture
         significant = mixture.n_parameters / mixture.n_components * np.log(self.rows.population) / self.rows.population
         for _ in range(min(mixture.n_components - 1, 8) if len(worst) else 0):
-            grown, gain = moves.birth(best.mixture, worst, total_weight, rng)
+            grown, gain = moves.birth(best.mixture, worst.take(slice(_BIRTH_ROWS)), total_weight, rng)
             if not gain > significant:
                 break
             tried = self._shrink(self.climb_from([grown], 3), 1, spare_newest=True)

@@ -49,7 +49,7 @@ def first_tracks(
     seconds = min(_LEAST_SECONDS + 2 * pass_seconds, _MOST_SECONDS) / n_candidates**0.5
     race_rows = _race_rows(shape, n_features, 0 if settings.algorithm == "em" else seconds)
     rows = problem.training.head(race_rows * max(len(problem.survey.classes), 1))
-    starter = Starter(problem.survey.class_rows or rows.block, shape, regularizer, spread)
+    starter = Starter(problem.survey.class_rows or rows.block, shape, regularizer, spread, problem.survey.low)
     try:
         if settings.start is not None or settings.init == "linspace":
             return _from_fixed_start(starter, problem)
@@ -83,11 +83,7 @@ def _start_makers(starter: Starter, problem: Problem, count: int) -> list[Callab
 
 def _from_fixed_start(starter: Starter, problem: Problem) -> tuple[list[Track], list[str]]:
     settings, survey, rng, warnings = problem.settings, problem.survey, problem.rng(), []
-    start = (
-        starter.linspace(survey.low, survey.high, rng)
-        if settings.start is None
-        else starter.completing(settings.start, rng)
-    )
+    start = starter.linspace(survey.high, rng) if settings.start is None else starter.completing(settings.start, rng)
     copies = _copies(_factorised(start))
     if len(copies):
         warnings.append(f"{len(copies)} of the starting components were copies of others, and were moved apart.")
@@ -113,7 +109,7 @@ def _settled(rows: Rows, mixture: Mixture, regularizer: Regularizer, iterations:
 def _searched(search: Search, starter: Starter, problem: Problem, seconds: float) -> Track:
     settings, shape, sample = problem.settings, starter.shape, problem.training
     count = settings.n_init or int(np.clip(seconds / (45 * search.step_seconds(shape)), 2, _MOST_STARTS))
-    alone = shape.n_components == 1
+    alone, partial_sample = shape.n_components == 1, not problem.survey.holds_every_row
     finalists, agreement = search.race(
         _start_makers(starter, problem, 1 if alone else count), max(seconds, 60 * search.step_seconds(shape))
     )
@@ -122,9 +118,10 @@ def _searched(search: Search, starter: Starter, problem: Problem, seconds: float
     best, rng = finalists[0], problem.rng(shape.n_components, 0, 1)
     movable = settings.searches and not alone and not problem.survey.classes
     if movable:
-        patience = 4 if agreement.starts < count else 12
+        agreed = agreement.starts < count or (partial_sample and agreement.agreeing > 1)
+        patience = 2 if agreed else 12
         best = search.rearrange(best, max(seconds - search.spent, seconds / 3), patience, rng)
-    whole, partial_sample = Search(sample, search.regularizer), not problem.survey.holds_every_row
+    whole = Search(sample, search.regularizer)
     if len(sample) > len(search.rows):
         # The rows that the race did not see show which of its leaders merely fitted noise.
         leaders = dict.fromkeys([best, *finalists[:2]])

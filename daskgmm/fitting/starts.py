@@ -15,6 +15,7 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.model.mstep import Regularizer, maximize
 
 _WHITENED_FEATURES = 256
+_SETTLED = 1e-4  # k-means stops when its centres move less than this share of the variance.
 _NAMED = {"kmeans": ("raw", True, 100), "k-means++": ("raw", True, 0), "random_from_data": ("raw", False, 0)}
 # The units to cluster in, whether seeds are spread out, and the iterations of k-means.
 _VARIED = (
@@ -56,27 +57,29 @@ def spread_seeds(points: np.ndarray, weights: np.ndarray, count: int, rng: np.ra
 
 def kmeans(points: Block, centres: np.ndarray, iterations: int) -> np.ndarray:
     """Each row's cluster. Lloyd's algorithm is EM with a vanishing variance."""
-    count, variance = len(centres), Diagonal(np.full((1, centres.shape[1]), 1e-20))
-    clusters = np.empty(0)
+    weights, variance = np.full(len(centres), 1 / len(centres)), Diagonal(np.full(centres.shape, 1e-20))
+    clusters, settled = np.empty(0), _SETTLED * points.rows.var(0).mean() if iterations > 1 else 0
     for _ in range(iterations + 1):
-        spheres = Mixture(FAMILIES["tied_spherical"], np.full(count, 1 / count), centres, variance)
-        result, before = expect(points, spheres, Wanted(statistics=True, components=True)), clusters
+        spheres = Mixture(FAMILIES["spherical"], weights, centres, variance)
+        result = expect(points, spheres, Wanted(statistics=True, components=True))
         assert result.statistics is not None
         assert result.components is not None
-        centres, clusters = result.statistics.centred().anchor, result.components
-        if np.array_equal(before, clusters):
+        clusters, offsets = result.components, result.statistics.mean_offsets
+        centres = centres + offsets
+        if np.vdot(offsets, offsets) <= settled:
             break
     return clusters
 
 
 @dataclass(frozen=True, eq=False)
 class Starter:
-    """Makes starts of one shape. `spread` is each column's width within a cluster."""
+    """Makes starts of one shape. `spread` is each column's width within a cluster, and `low` its minimum."""
 
     block: Block
     shape: Shape
     regularizer: Regularizer
     spread: np.ndarray
+    low: np.ndarray
 
     def named(self, method: str, rng: np.random.Generator) -> Mixture:
         if method == "random":
@@ -111,10 +114,10 @@ class Starter:
         starter = replace(self, block=self.block.take(labelled), shape=shape)
         return replace(starter._from_clusters(clusters[labelled], self.regularizer, rng), owners=np.array(owners))
 
-    def linspace(self, low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> Mixture:
+    def linspace(self, high: np.ndarray, rng: np.random.Generator) -> Mixture:
         count = self.shape.n_components
         covariance = covariance_from_variances(self.shape, self._deviations**2 / np.sqrt(count), rng)
-        return Mixture(self.shape.family, np.full(count, 1 / count), np.linspace(low, high, count), covariance)
+        return Mixture(self.shape.family, np.full(count, 1 / count), np.linspace(self.low, high, count), covariance)
 
     def completing(self, given: GivenStart, rng: np.random.Generator) -> Mixture:
         """The user's parameters; those left out come from the rows nearest to each mean."""
@@ -131,14 +134,16 @@ class Starter:
 
     @cached_property
     def _centre(self) -> np.ndarray:
-        """The medians, which a wild value does not move."""
-        columns = np.sort(self.block.rows.T.astype(np.float64))
-        return np.nan_to_num(columns[np.arange(len(columns)), (~np.isnan(columns)).sum(1) // 2])
+        """Medians, which a wild value does not move."""
+        columns = np.sort(self.block.rows[:255].T.astype(np.float64))
+        medians = columns[np.arange(len(columns)), (~np.isnan(columns)).sum(1) // 2]
+        return np.where(np.isnan(medians), self.low, medians)
 
     @cached_property
     def _centred(self) -> np.ndarray:
         centred = self.block.rows - self._centre
-        return np.where(np.isnan(centred), 0, centred)
+        centred[np.isnan(centred)] = 0
+        return centred
 
     @cached_property
     def _weights(self) -> np.ndarray:

@@ -67,14 +67,16 @@ def _in_memory(track: Track, problem: Problem) -> Track:
     )
 
 
-def _pass_tolerance(problem: Problem, n_iter: int) -> float:
+def _pass_tolerance(problem: Problem, n_iter: int, n_parameters: int) -> float:
     """Half a nat in all while passes are few. Where the likelihood is so flat that they mount up, ask for less."""
     if problem.settings.tol is not None:
         return problem.settings.tol
     if problem.holding_out:
         return _HELD_OUT_TOLERANCE
     exact = default_tolerance(problem.population / 50, problem.single_precision)
-    return max(exact, *(tolerance for since, tolerance in _EASING if n_iter >= since))
+    # Fitting noise is worth half a nat a parameter, and for a huge model a sliver of that is not worth more passes.
+    sliver = 0.005 * n_parameters / 2 / problem.population * (n_iter >= _EASING[-1][0])
+    return max(exact, sliver, *(tolerance for since, tolerance in _EASING if n_iter >= since))
 
 
 def _corrected(track: Track, best: Evaluation, problem: Problem) -> Track:
@@ -88,7 +90,7 @@ def _corrected(track: Track, best: Evaluation, problem: Problem) -> Track:
 
     assert best.worst is not None
     rows = problem.training.with_exact(best.worst, problem.population, problem.training_weight)
-    tolerance = _pass_tolerance(problem, n_iter)
+    tolerance = _pass_tolerance(problem, n_iter, best.point.mixture.n_parameters)
     step = corrected_step(best.point, rows, regularizer, damping, tolerance)
     if step is None:
         return replace(track, status=TROUBLE)

@@ -61,14 +61,13 @@ class Block:
             positions = self.positions.start + self.positions.step * which
         else:
             positions = self.positions[which]
-        return replace(
-            self,
+        return type(self)(
             rows=self.rows[which] if isinstance(which, slice) else _gather(self.rows, which),
             positions=positions,
             weights=None if self.weights is None else self.weights[which],
             labels=None if self.labels is None else self.labels[which],
             kept=None if self.kept is None else self.kept.take(np.arange(len(self))[which]),
-            skipped=0,
+            classes=self.classes,
         )
 
     def split(self, size: int) -> list[Self]:

@@ -45,13 +45,13 @@ class Mixture:
     @property
     def variances(self) -> np.ndarray:
         """(K, D), whatever the family."""
-        return np.broadcast_to(self.covariance.variances, self.means.shape)
+        variances = self.covariance.variances
+        return variances.repeat(self.n_components, axis=0) if self.family.tied else variances
 
     @property
     def log_peaks(self) -> np.ndarray:
         """Each weighted component's log-density at its own mean."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.weights) - (self.covariance.log_determinants + self.n_features * LOG_2PI) / 2
+        return np.log(self.weights) - (self.covariance.log_determinants + self.n_features * LOG_2PI) / 2
 
     def entry(self, component: int) -> int:
         """Where a component's covariance is held."""
@@ -80,14 +80,20 @@ class Mixture:
         keys = (-self.weights,) if self.owners is None else (-self.weights, self.owners)
         return self.take(np.lexsort(keys))
 
+    def draw_grouped(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """That many rows from each component in turn."""
+        rows, start = np.empty((counts.sum(), self.n_features)), 0
+        for component, count in enumerate(counts.tolist()):
+            deviations = self.covariance.draw(self.entry(component), count, rng)
+            np.add(deviations, self.means[component], out=rows[start : start + count])
+            start += count
+        return rows
+
     def draw(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One row from each of the given components."""
-        rows = self.means[components]
-        order = np.argsort(components, kind="stable")
-        ends = np.cumsum(np.bincount(components))
-        for component, members in enumerate(np.split(order, ends[:-1])):
-            rows[members] += self.covariance.draw(self.entry(component), len(members), rng)
-        return rows
+        places = np.empty(len(components), np.intp)
+        places[np.argsort(components.astype(np.uint16), kind="stable")] = np.arange(len(components))
+        return self.draw_grouped(np.bincount(components), rng).take(places, axis=0)
 
     def expected_log_likelihood(self, statistics: Statistics) -> float:
         """EM's Q function, up to a constant. It is linear in the statistics."""

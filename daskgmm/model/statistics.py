@@ -1,6 +1,6 @@
 """Sufficient statistics: all that the M-step needs from the rows, in a size that does not depend on them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -57,8 +57,13 @@ class Statistics:
 
     def centred(self) -> Self:
         """The same sums about each component's own mean."""
-        offset = self.first / np.where(self.mass > 0, self.mass, np.inf)[:, None]
-        return self._shifted(self.anchor + offset, -offset)
+        offsets = self.mean_offsets
+        return self._shifted(self.anchor + offsets, -offsets)
+
+    @property
+    def mean_offsets(self) -> np.ndarray:
+        """From each anchor to its component's mean; 0 for a component with no mass."""
+        return self.first / np.where(self.mass > 0, self.mass, np.inf)[:, None]
 
     def _shifted(self, anchor: np.ndarray, shift: np.ndarray) -> Self:
         # Σr(d + s)(d + s)ᵀ = Σr·ddᵀ + hsᵀ + shᵀ, with h = Σr·d + mass·s/2
@@ -74,4 +79,4 @@ class Statistics:
             n_features = anchor.shape[1]
             latent = latent.copy()
             latent[:, :n_features] += shift[:, :, None] * latent[:, None, n_features]
-        return replace(self, anchor=anchor, first=self.first + moved, second=second, latent=latent)
+        return type(self)(anchor, self.mass, self.first + moved, second, latent)

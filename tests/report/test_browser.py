@@ -9,9 +9,9 @@ from daskgmm.engine.clusters import open_cluster
 from daskgmm.fitting import job
 from daskgmm.fitting.events import Iterated
 from daskgmm.fitting.settings import Settings
-from daskgmm.report.text import printable
 from daskgmm.report.watching import watch
 from daskgmm.sources.opening import open_data
+from daskgmm.text import printable
 from tests.examples import blobs
 
 MODEL = "window.Bokeh?.documents[0]?.get_model_by_name('{}')"

@@ -14,9 +14,10 @@ from daskgmm.fitting.events import Notice, PassStarted, Progress
 from daskgmm.fitting.settings import Settings
 from daskgmm.report import progress, terminal
 from daskgmm.report.results import print_results
-from daskgmm.report.text import printable, to_scale
+from daskgmm.report.text import to_scale
 from daskgmm.report.watching import watch
 from daskgmm.sources.opening import open_data
+from daskgmm.text import printable
 from pipelines.demo import TRUTH
 from tests.examples import blobs
 
