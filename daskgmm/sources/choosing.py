@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Collection
 from contextlib import closing
 from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
@@ -163,13 +164,14 @@ def _refuse_numbers_as_text(dataset: Dataset, name: str) -> None:
         return
     with closing(_texts(dataset, name)) as batches:
         texts: list[str] = next(batches, [])
-        if 2 * sum(bool(_NUMBER_LIKE.fullmatch(text) or _UNITS.fullmatch(text)) for text in texts) <= len(texts):
+        # By distinct values too, for a column that is mostly one marker of gaps.
+        if not (_mostly_numbers(texts) or _mostly_numbers(set(texts))):
             return
         odd = next(
             (text for batch in chain([texts], islice(batches, 200)) for text in batch if as_number(text) is None), None
         )
     if odd is None:
-        cause, remedy = f"such as {texts[0]!r}", "store them as finite numbers, with no leading zeros"
+        cause, remedy = f"such as {texts[0]!r}", "store them as finite numbers, with no leading zeros or plus signs"
     elif re.fullmatch(r"[-+\s]*[\d.]*,[\d.,\s]+([eE][-+]?\d+)?", odd):
         cause, remedy = f"with a decimal comma or thousands separator, as in {odd!r}", "save them like 1234.5"
     elif re.search(r"\d", odd):
@@ -181,6 +183,10 @@ def _refuse_numbers_as_text(dataset: Dataset, name: str) -> None:
     raise InputError(
         f"column {name!r} of {dataset.name} holds numbers as text, {cause}: {remedy}, or leave it out with --exclude"
     )
+
+
+def _mostly_numbers(texts: Collection[str]) -> bool:
+    return 2 * sum(bool(_NUMBER_LIKE.fullmatch(text) or _UNITS.fullmatch(text)) for text in texts) > len(texts)
 
 
 def _texts(dataset: Dataset, name: str) -> Any:

@@ -14,17 +14,13 @@ import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
 from daskgmm.errors import InputError, RunError
+from daskgmm.sources.csv_checks import REMEDY, check_shape, headerless
 from daskgmm.sources.dataset import Batch, Layout, Piece, Request, digest_of
-from daskgmm.sources.files import File, current_stamp, is_local
+from daskgmm.sources.files import File, current_stamp, explain, is_local
 from daskgmm.sources.options import as_number
 from daskgmm.sources.parquet import ParquetData
 
 _GAPS = ("", " ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL")
-_REMEDY = (
-    "save it as UTF-8 with one header row, one kind of line ending, commas, semicolons or tabs between fields, "
-    "and the same number of fields on every line (a line of only spaces has one)"
-)
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
 _SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 2}
 
 
@@ -41,12 +37,14 @@ class Parsed:
                 file.fs.get_file(file.path, text)
         try:
             _convert(text, path, markers)
-        except duckdb.IOException as error:
-            raise RunError(f"cannot convert {file.name} in {tempfile.gettempdir()} (set TMPDIR): {error}") from None
         except duckdb.Error as error:
-            reason = " ".join(re.split(r"\n\s*(?:Possible|The search space)", str(error))[0].split())[:300]
-            raise InputError(f"cannot read {file.name} as a table ({reason}): {_REMEDY}") from None
-        _check_shape(file, path)
+            reason = " ".join(re.split(r"\n\s*(?:Possible|The search space|LINE \d)", str(error))[0].split())[:300]
+            if not isinstance(error, duckdb.IOException):
+                raise InputError(f"cannot read {file.name} as a table ({reason}): {REMEDY}") from None
+            if re.search(r"\b(gzip|zstd)\b", reason, re.IGNORECASE):
+                raise explain(ValueError(reason), file) from None
+            raise RunError(f"cannot convert {file.name} in {tempfile.gettempdir()} (set TMPDIR): {reason}") from None
+        check_shape(file, path)
         file.check()
         self.copy = File(LocalFileSystem(), path, current_stamp(LocalFileSystem(), path))
 
@@ -65,27 +63,8 @@ def _convert(text: str, path: str, markers: tuple[str, ...]) -> None:
         # Types come from all the rows: with a sample, a late 0.5 among whole numbers is silently rounded.
         copy = f"COPY ({read}, sample_size = -1{{}})) TO $path (FORMAT parquet, ROW_GROUP_SIZE {group})"
         connection.execute(copy.format(""), {**given, "path": path})
-        if _headerless(pq.read_schema(path).names):  # Then any lines that were skipped as a title were data.
+        if headerless(pq.read_schema(path).names):  # Then any lines that were skipped as a title were data.
             connection.execute(copy.format(", skip = 0"), {**given, "path": path})
-
-
-def _headerless(names: Sequence[str]) -> bool:
-    return all(re.fullmatch(r"column\d+", name) for name in names)
-
-
-def _check_shape(file: File, path: str) -> None:
-    """What parses without complaint and yet is not the table that was meant."""
-    with pq.ParquetFile(path) as parquet:
-        if not parquet.metadata.num_rows:
-            return
-        table = parquet.read_row_group(parquet.num_row_groups - 1)
-    (last,) = table.slice(len(table) - 1).to_pylist()
-    lines = [*last, *(line for line in map(str, table[0][:50].to_pylist()) if not re.fullmatch(r"-?\d+,\d+", line))]
-    if len(last) == 1 and any(re.search(r"[,;\t|]|\d +[-\d]", line) for line in lines):
-        raise InputError(f"the lines of {file.name} do not split into the same fields: {_REMEDY}")
-    for name, value in last.items():
-        if isinstance(value, str) and _TOTAL.fullmatch(value) and table[name].to_pylist().count(value) == 1:
-            raise InputError(f"the last row of {file.name} is labelled {value!r}, and is not data: remove it")
 
 
 _parse = lru_cache(maxsize=1)(Parsed)  # A fit and then a prediction on one path share one parse.
@@ -100,9 +79,9 @@ class CsvData(ParquetData):
         self.parsed = [_parse(file, tuple(text for text in markers if as_number(text) is None)) for file in files]
         super().__init__(name, [parsed.copy for parsed in self.parsed], folders)
         first, *others = self.fields
-        if _headerless(self.schema.names):
+        if headerless(self.schema.names):
             self.notices = (f"{name} has no header row of names, so its first line is read as data.",)
-        elif _headerless([first.name]):
+        elif headerless([first.name]):
             self.fields = [first._replace(aside="index"), *others]  # pandas and R write row names under no heading.
 
     def layout(self, request: Request) -> Layout:

@@ -13,6 +13,7 @@ from fsspec.implementations.local import LocalFileSystem
 from daskgmm.errors import InputError, RunError
 
 ABSENT = 0
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _TRANSPORTS = ("aiohttp", "aiobotocore", "botocore", "fsspec", "gcsfs", "azure", "s3fs", "urllib3")
 
 

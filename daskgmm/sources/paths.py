@@ -8,14 +8,13 @@ from typing import Any
 
 from daskgmm.errors import InputError, RunError
 from daskgmm.sources.dataset import Dataset
-from daskgmm.sources.files import File, current_stamp, is_local, locate, may_pass, redact, stamps_under
+from daskgmm.sources.files import ZARR_MARKERS, File, current_stamp, is_local, locate, may_pass, redact, stamps_under
 from daskgmm.sources.options import Options
 from daskgmm.text import listing
 
 _TEXT = re.compile(r"\.(csv|tsv|txt|tab|dat|data)(\.gz|\.zst)?$", re.IGNORECASE)
 _PARQUET = re.compile(r"(\.(parquet|parq|pq)|/[^./]*\d[^./]*)$", re.IGNORECASE)  # Hive's files have no suffix.
 _MAGIC = {b"PAR1": "parquet", b"\x93NUM": "npy", b"PK\x03\x04": "zip"}
-_ZARR = ("zarr.json", ".zarray", ".zgroup")
 
 
 def open_paths(urls: Sequence[Any], options: Options) -> Dataset:
@@ -73,7 +72,7 @@ def _open(name: str, urls: list[str], options: Options) -> Dataset:
 def _is_zarr(fs: Any, path: str) -> bool:
     if _TEXT.search(path) or re.search(r"\.(parquet|npy)$|[*?]", path):
         return False
-    return any(fs.isfile(posixpath.join(path, marker)) for marker in _ZARR)
+    return any(fs.isfile(posixpath.join(path, marker)) for marker in ZARR_MARKERS)
 
 
 def _open_zarr(name: str, fs: Any, path: str, options: Options) -> Dataset:
@@ -113,7 +112,7 @@ def _list_folder(name: str, fs: Any, folder: str) -> dict[str, int]:
             f"{name} is a Delta, Hudi or Iceberg table, whose files hold deleted rows too: export it first"
         )
     if stores := sorted(
-        posixpath.dirname(key) for key in stamps if posixpath.basename(key) in _ZARR and not _hidden(key)
+        posixpath.dirname(key) for key in stamps if posixpath.basename(key) in ZARR_MARKERS and not _hidden(key)
     ):
         raise InputError(f"{name} is not itself a Zarr store: give the path of one, such as {folder}/{stores[0]}")
     visible = [key for key in stamps if not _hidden(key)]

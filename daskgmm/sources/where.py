@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from daskgmm.errors import InputError
 from daskgmm.sources.values import plain
 
-_TOKEN = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|[\d.]+(?:[eE][-+]?\d+)?\w*|\w+|[<>=!]=|<>|&&|\|\||\*\*|\S""")
+_TOKEN = re.compile(r"""`[^`]*`|(?:'[^']*')+|(?:"[^"]*")+|[\d.]+(?:[eE][-+]?\d+)?\w*|\w+|[<>=!]=|<>|&&|\|\||\*\*|\S""")
 # SQL's and pandas' spellings, in Python's.
 _SPELLINGS = {"=": "==", "<>": "!=", "&": "and", "&&": "and", "|": "or", "||": "or", "~": "not", "!": "not"}
 _SPELLINGS |= {"null": "None", "none": "None", "true": "True", "false": "False"}
@@ -50,7 +50,7 @@ class Where:
         if token.lower() in _SPELLINGS:
             return _SPELLINGS[token.lower()]
         if len(token) > 1 and token[0] in "'\"":
-            return repr(token[1:-1])
+            return repr(token[1:-1].replace(2 * token[0], token[0]))  # As in SQL's 'O''Hare'.
         if token == "abs" or not (token.isidentifier() or (len(token) > 1 and token[0] == "`")):
             return token
         if (name := token.strip("`")) not in self.columns:

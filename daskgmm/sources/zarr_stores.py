@@ -14,14 +14,13 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from daskgmm.errors import InputError
-from daskgmm.sources.files import File, current_stamp, is_local
+from daskgmm.sources.files import ZARR_MARKERS, File, current_stamp, is_local
 from daskgmm.sources.grid_objects import open_array
 from daskgmm.sources.grids import GridData, Variable, anonymous_dims
 from daskgmm.sources.options import Options
 from daskgmm.sources.zarr_arrays import Home, StoredArray
 from daskgmm.text import listing
 
-MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _CF = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
@@ -44,7 +43,7 @@ def _open_zip(path: str) -> Any:
     import zipfile
 
     with zipfile.ZipFile(path) as archive:
-        roots = [os.path.dirname(name) for name in archive.namelist() if os.path.basename(name) in MARKERS]
+        roots = [os.path.dirname(name) for name in archive.namelist() if os.path.basename(name) in ZARR_MARKERS]
     if not roots:
         raise InputError(f"{path} holds no Zarr store: unzip it and give the data file inside")
     return zarr.open(ZipStore(path, mode="r"), mode="r", path=min(roots, key=len))

@@ -155,6 +155,13 @@ def test_csv_as_people_save_it(text, tmp_path, read):
         ("a,b\n$1,2\n$4,3\n", r"'\$1'"),
         ("Survey of 2020,,\n,,\n" + CLEAN, "remove title or unit rows"),
         (CLEAN + "8,9,Total\n", "labelled 'Total'"),
+        (CLEAN + "8,9,Total\n,,\n", "labelled 'Total'"),
+        (CLEAN + "8,9,Average\n", "labelled 'Average'"),
+        ("a,b\n" + "1,2.5\n2,?\n3,?\n4,?\n5,1.5\n", r"'\?'"),
+        ("0,1\n" + "0.5,2\n-1.5,0.3\n" * 5, "look like column names"),
+        ("land,2019,2021\n" + "p,0.5,2\nq,1.5,0.3\n" * 5, "look like column names"),
+        ("400,410,420\n" + "100,700,900\n800,300,200\n" * 5, "look like column names"),
+        ("5,1;3,5\n4,9;3,2\n4,7;3,1\n", "decimal commas"),
         (CLEAN + "  \n" + CLEAN[9:], "same number of fields"),
         ("a,b\n" + "1.5,2\n2.5,3\n" * 5 + "1.5,2,4\n2.5,3,5\n" * 20, "same number of fields"),
         ("a,b\n", "no rows"),
@@ -165,6 +172,18 @@ def test_csv_that_would_mislead_is_refused(text, message, tmp_path):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         open_data(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("rows", [np.arange(1.0, 61).reshape(20, 3), np.random.default_rng(0).normal(size=(30, 2))])
+def test_csv_with_no_header_keeps_its_first_line(rows, tmp_path, read):
+    np.savetxt(tmp_path / "a.csv", rows, delimiter=",")
+    assert_array_equal(read(open_data(tmp_path / "a.csv", columns="*")).rows, rows)
+
+
+def test_a_csv_that_is_not_gzip_is_named(tmp_path):
+    (tmp_path / "a.csv.gz").write_text(CLEAN)
+    with pytest.raises(InputError, match=r"a\.csv\.gz is corrupt"):
+        open_data(tmp_path / "a.csv.gz")
 
 
 def test_csv_types_come_from_every_row(tmp_path, read):

@@ -56,3 +56,8 @@ def test_conditions(where, rows, read):
 def test_anything_else_is_refused(where, read):
     with pytest.raises(InputError, match="--where"):
         read(open_data(FRAME, columns="x", where=where))
+
+
+def test_a_doubled_quote_is_a_quote(read):
+    frame = pd.DataFrame({"x": [1.0, 2.0], "airport": ["OHare", "O'Hare"]})
+    assert read(open_data(frame, columns="x", where="airport = 'O''Hare'")).rows.tolist() == [[2.0]]
