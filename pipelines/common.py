@@ -1,23 +1,40 @@
-"""What the commands share: flags, the cluster, and exit statuses. It imports nothing heavy, so --help is instant."""
+"""What the commands share: flags and exit statuses. It imports nothing heavy, so --help is instant."""
 
 import argparse
+import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 from daskgmm.errors import InputError, RunError
 from daskgmm.text import printable
 from pipelines.signals import Interrupted, interruptible
 
-if TYPE_CHECKING:
-    from distributed import Client
+
+class Joined(argparse.Action):
+    """A list flag that adds up when repeated, where argparse would silently keep the last."""
+
+    template = "{},{}"
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option_string: Any = None) -> None:
+        before = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, value if before is None else self.template.format(before, value))
+
+
+class AllOf(Joined):
+    template = "({}) and ({})"
+
 
 _DATA_FLAGS: dict[str, dict[str, Any]] = {
-    "columns": {"metavar": "A,B", "help": "table columns or grid variables (default: the numeric ones)"},
-    "exclude": {"metavar": "A,B", "help": "columns to leave out"},
+    "columns": {
+        "metavar": "A,B",
+        "action": Joined,
+        "help": "table columns or grid variables (default: the numeric ones)",
+    },
+    "exclude": {"metavar": "A,B", "action": Joined, "help": "columns to leave out"},
     "feature_dim": {"metavar": "NAME|AXIS", "help": "the grid dimension that holds the features"},
-    "where": {"metavar": "EXPR", "help": 'use only the rows where this holds, such as "month >= 6"'},
+    "where": {"metavar": "EXPR", "action": AllOf, "help": 'use only the rows where this holds, such as "month >= 6"'},
     "transform": {"metavar": "COLS=HOW", "action": "append", "help": "log, asinh:C or standardize; may be repeated"},
     "missing_value": {"metavar": "V", "action": "append", "help": "a value that stands for a gap; may be repeated"},
     "weights": {"metavar": "COLUMN|coslat", "help": "relative weights; coslat weights a grid by area"},
@@ -33,6 +50,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, usage: str, description: str | None, examples: str) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(f"daskgmm {command}", f"%(prog)s {usage}", description, examples, formatter_class=formatter)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # Or -1e30 and -999,-1 are taken for flags.
 
     def error(self, message: str) -> Any:
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")
@@ -70,25 +88,8 @@ def add_run_flags(parser: argparse.ArgumentParser, output: str, required: bool =
 def say(args: argparse.Namespace, text: str) -> None:
     """A line of progress."""
     if not args.quiet:
-        print(printable(text), file=sys.stderr, flush=True)
-
-
-@contextmanager
-def open_client(args: argparse.Namespace, small: bool = False, task_bytes: int = 0) -> Iterator["Client"]:
-    """The cluster that the flags ask for. For `small` work the default one lives in this process."""
-    from daskgmm.engine.clusters import open_cluster
-
-    with open_cluster(
-        config=args.cluster_config,
-        scheduler=args.scheduler,
-        workers=args.workers,
-        memory_limit=args.memory_limit,
-        device=getattr(args, "device", "cpu"),
-        small=small,
-        task_bytes=task_bytes,
-        on_wait=lambda text: say(args, text),
-    ) as client:
-        yield client
+        with suppress(OSError):  # A closed log must not cost the results.
+            print(printable(text), file=sys.stderr, flush=True)
 
 
 def run(command: Callable[[], None], when_interrupted: str = "Nothing was written.") -> int:
@@ -101,5 +102,14 @@ def run(command: Callable[[], None], when_interrupted: str = "Nothing was writte
         return 2 if isinstance(error, InputError) else 1
     except Interrupted as stop:
         print(f"Stopped by {stop.signal_name}. {when_interrupted}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # As after `| head`.
+        return 1
+    except Exception as error:
+        from daskgmm.sources.files import may_pass, redact
+
+        if not (isinstance(error, OSError) or may_pass(error)):
+            raise
+        print(f"error: {printable(redact(error))}. Check the paths, the credentials and the network.", file=sys.stderr)
         return 1
     return 0

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskgmm.engine.plan import format_size, plan_memory
+from daskgmm.engine.plan import format_size
 from daskgmm.fitting import job
 from daskgmm.fitting.settings import Settings
 from daskgmm.fitting.starts import covariance_from_variances
@@ -17,17 +17,15 @@ from daskgmm.model.block import Block
 from daskgmm.model.mixture import Mixture
 from daskgmm.sources.source import Source
 from daskgmm.text import printable
+from pipelines.cluster import Work
 
 
 def print_dry_run(args: argparse.Namespace, source: Source, settings: Settings) -> None:
-    small, extra_bytes = job.fits_in_sample(source, settings), job.task_bytes(source, settings)
-    plan = plan_memory(
-        source,
-        workers=args.workers,
-        memory_limit=args.memory_limit,
-        extra_bytes=extra_bytes,
-        small=job.suits_one_process(source, settings),
-    )
+    if args.cluster_config is not None:
+        from daskgmm.engine.cluster_config import load_config
+
+        load_config(args.cluster_config)  # A mistake in it is better found now than in a batch job.
+    small, plan = job.fits_in_sample(source, settings), Work(source, job.task_bytes(source, settings)).local_plan(args)
     read, compute = _seconds_a_row(source, settings)
     facts: dict[str, Any] = {
         "n_rows": source.n_rows,

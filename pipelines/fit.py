@@ -102,6 +102,8 @@ def build_parser() -> Parser:
 def main(argv: list[str] | None = None) -> int:
     parser = build_parser()
     args = parser.parse_args(argv)
+    if args.data is None and not args.demo and len(args.covariance or ()) > 1:
+        args.data = args.covariance.pop()  # As in `--covariance diag events.parquet`.
     if args.demo == (args.data is not None):
         parser.error("name the data to fit, or pass --demo")
 

@@ -6,8 +6,8 @@ import re
 import time
 from itertools import count
 from pathlib import PurePath
+from tempfile import TemporaryDirectory
 
-from daskgmm.engine.plan import plan_memory
 from daskgmm.errors import InputError
 from daskgmm.fitting import job
 from daskgmm.fitting.outcome import Outcome
@@ -16,32 +16,38 @@ from daskgmm.kernels.devices import require_device
 from daskgmm.report.results import print_results
 from daskgmm.report.watching import watch
 from daskgmm.report.writing import write_run_report
+from daskgmm.sources.files import locate, redact
 from daskgmm.sources.opening import open_data
 from daskgmm.sources.source import Source
 from daskgmm.storage.checkpoint import Checkpoint
+from daskgmm.storage.destination import is_within
 from daskgmm.storage.lock import lock_folder
 from daskgmm.storage.model_file import MODEL_NAME, load_model, save_model
 from daskgmm.storage.run_folder import CHECKPOINT_NAME, RunFolder
 from pipelines import demo
-from pipelines.common import data_options, open_client, say
+from pipelines.cluster import Work, open_client
+from pipelines.common import data_options, say
 from pipelines.dry_run import print_dry_run
 
 
 def fit_command(args: argparse.Namespace) -> None:
     began = time.perf_counter()
     require_device(args.device)
-    folder = RunFolder(args.output) if args.output else _default_folder(args.data or "demo")
-    if not args.dry_run:
-        _refuse_finished(folder, args)
     if args.demo:
-        args.data, args.components = demo.write_rows(folder, args), args.components or (3,)
-    source = open_data(args.data, **data_options(args))
-    settings = _settings(args, source)
-    for notice in source.notices:
-        say(args, notice)
+        args.components = args.components or (3,)
     if args.dry_run:
-        return print_dry_run(args, source, settings)
+        with TemporaryDirectory(prefix="daskgmm-") as scratch:
+            data = demo.write_rows(RunFolder(scratch), args) if args.demo else args.data
+            return print_dry_run(args, *_open(data, args))
 
+    folder = RunFolder(args.output) if args.output else _default_folder("demo" if args.demo else args.data)
+    _refuse_finished(folder, args)
+    if args.demo:
+        with lock_folder(folder.path):
+            args.data = demo.write_rows(folder, args)
+    source, settings = _open(args.data, args)
+    if is_within(locate(folder.path), locate(args.data)):
+        raise InputError(f"The run folder {folder} would change the input, {source.name}. Name one outside it with -o.")
     with lock_folder(folder.path):
         _refuse_finished(folder, args)  # Another run may have finished here since the first look.
         outcome = _fit(args, source, settings, folder)
@@ -52,12 +58,20 @@ def fit_command(args: argparse.Namespace) -> None:
         Checkpoint.remove(folder / CHECKPOINT_NAME)
     if args.json:
         return print(json.dumps(summary, indent=2))
-    print_results(outcome.model, summary, folder, truth=demo.TRUTH if args.demo else None)
+    print_results(outcome.model, summary, folder, truth=demo.TRUTH if args.demo else None, where=args.where)
+
+
+def _open(data: str, args: argparse.Namespace) -> tuple[Source, Settings]:
+    source = open_data(data, **data_options(args))
+    settings = _settings(args, source)
+    for notice in source.notices:
+        say(args, notice)
+    return source, settings
 
 
 def _default_folder(data: str) -> RunFolder:
     """The first of runs/NAME, runs/NAME-2, ... that holds no results."""
-    name = re.sub(r"[^\w-]+", "", PurePath(data.partition("?")[0]).name.partition(".")[0]) or "fit"
+    name = re.sub(r"[^\w-]+", "", PurePath(redact(data)).name.partition(".")[0]) or "fit"
     folders = (RunFolder(f"runs/{name}" + f"-{number}" * (number > 1)) for number in count(1))
     return next(folder for folder in folders if not folder.holds_results)
 
@@ -69,15 +83,15 @@ def _refuse_finished(folder: RunFolder, args: argparse.Namespace) -> None:
 
 def _settings(args: argparse.Namespace, source: Source) -> Settings:
     if args.init not in INIT_METHODS and not RunFolder(args.init).exists:
-        raise InputError(f"--init {args.init} is neither a model nor one of {', '.join(INIT_METHODS)}.")
+        raise InputError(f"--init {redact(args.init)} is neither a model nor one of {', '.join(INIT_METHODS)}.")
     start = None if args.init in INIT_METHODS else load_model(args.init)
     counts = (start.mixture.n_components,) if start else (1,) if source.labelled else tuple(range(1, 11))
     types = [name for names in args.covariance or () for name in names.split(",")]
     default_type = start.mixture.family.name if start else "factor" if args.factors else "full"
     if args.factors and types and "factor" not in types:
         raise InputError("--factors needs --covariance factor.")
-    if not source.labelled and (args.unlabeled_weight or args.shrinkage is not None):
-        raise InputError("--unlabeled-weight and --shrinkage need --labels.")
+    if not source.labelled and (args.unlabeled_weight or args.unlabeled is not None or args.shrinkage is not None):
+        raise InputError("--unlabeled, --unlabeled-weight and --shrinkage need --labels.")
     shared = ("criterion", "algorithm", "tol", "max_iter", "n_init", "reg_covar", "seed", "missing", "device")
     settings = Settings(
         args.components or tuple(k for k in counts if k <= max(source.n_rows, counts[0])),
@@ -100,12 +114,8 @@ def _fit(args: argparse.Namespace, source: Source, settings: Settings, folder: R
         Checkpoint.remove(folder / CHECKPOINT_NAME)
     if resume is not None:
         say(args, f"Resuming {folder} after pass {resume.passes}.")
-    small, task_bytes = job.suits_one_process(source, settings), 0
-    if not (args.cluster_config or args.scheduler):
-        limits = {"workers": args.workers, "memory_limit": args.memory_limit, "small": small}
-        task_bytes = plan_memory(source, extra_bytes=job.task_bytes(source, settings), **limits).task_bytes
     with (
-        open_client(args, small, task_bytes) as client,
+        open_client(args, Work(source, job.task_bytes(source, settings))) as client,
         checkpoint,
         watch(source, client, show=not args.quiet) as watchers,
     ):

@@ -5,7 +5,7 @@ The model knows its features, missing values and transforms, so they need no fla
 import argparse
 import sys
 
-from pipelines.common import Parser, add_cluster_flags, add_data_flags, add_run_flags, data_options, run, say
+from pipelines.common import Joined, Parser, add_cluster_flags, add_data_flags, add_run_flags, data_options, run, say
 
 EXAMPLES = """\
 examples:
@@ -21,7 +21,7 @@ def build_parser() -> Parser:
     parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL")
 
     written = parser.add_argument_group("what to add")
-    written.add_argument("--keep", metavar="A,B", help='input columns to copy, or "*" for all')
+    written.add_argument("--keep", action=Joined, metavar="A,B", help='input columns to copy, or "*" for all')
     written.add_argument("--probabilities", action="store_true", help="of each component or class")
     written.add_argument("--anomaly-rate", type=float, metavar="P", help="flag rows as rare as this share of the fit's")
     written.add_argument("--impute", action="store_true", help="the features, with their gaps filled")
@@ -41,10 +41,11 @@ def predict(args: argparse.Namespace) -> None:
     from daskgmm.storage.destination import Destination
     from daskgmm.storage.model_file import load_model
     from daskgmm.storage.predictions import plan_predictions
+    from daskgmm.storage.run_folder import RunFolder
     from pipelines.writing import write
 
     require_device(args.device)
-    destination, model = Destination(args.output, args.overwrite, args.data), load_model(args.model)
+    destination, model = Destination(args.output, args.overwrite, args.data), load_model(RunFolder(args.model).path)
     scorer = Scorer(model, True, args.probabilities, args.anomaly_rate, args.impute, args.device)
     source = open_for_model(args.data, model.features, keep=args.keep, **data_options(args))
     destination.protect(source.dataset.paths)

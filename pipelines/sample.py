@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from contextlib import suppress
 
 from pipelines.common import Parser, add_cluster_flags, add_run_flags, run
 
@@ -13,7 +14,9 @@ MOST_ROWS = 10**12
 
 
 def row_count(text: str) -> int:
-    count = float(text.replace(",", ""))
+    count = 0.0
+    with suppress(ValueError):
+        count = float(text.replace(",", ""))
     if not (1 <= count <= MOST_ROWS and count.is_integer()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {MOST_ROWS:.0e}")
     return int(count)
@@ -35,11 +38,12 @@ def build_parser() -> Parser:
 def sample(args: argparse.Namespace) -> None:
     from daskgmm.storage.destination import Destination
     from daskgmm.storage.model_file import load_model
+    from daskgmm.storage.run_folder import RunFolder
     from daskgmm.storage.samples import plan_samples
     from pipelines.writing import write
 
     destination = Destination(args.output, args.overwrite)
-    source, columns = plan_samples(load_model(args.model), args.rows, args.seed, destination)
+    source, columns = plan_samples(load_model(RunFolder(args.model).path), args.rows, args.seed, destination)
     write(args, source, columns, True, destination, "sample")
 
 

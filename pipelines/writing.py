@@ -5,31 +5,25 @@ import json
 import time
 from contextlib import ExitStack
 
-from daskgmm.engine.plan import decoded_bytes, plan_memory
 from daskgmm.report.progress import progress_bar
 from daskgmm.sources.source import Source
 from daskgmm.storage.columns import Columns
 from daskgmm.storage.destination import Destination
 from daskgmm.storage.results import WORKING_BYTES, write_results
 from daskgmm.text import listing, printable
-from pipelines.common import open_client, say
-
-SMALL_BYTES = 500_000_000  # Less than this is done before worker processes would have started.
+from pipelines.cluster import Work, open_client, runs_elsewhere
+from pipelines.common import say
 
 
 def write(
     args: argparse.Namespace, source: Source, columns: Columns, tiled: bool, destination: Destination, task: str
 ) -> None:
     began = time.perf_counter()
-    small = decoded_bytes(source) + source.n_rows * columns.row_bytes < SMALL_BYTES
-    elsewhere, task_bytes = args.cluster_config or args.scheduler, 0
-    if not elsewhere:
-        limits = {"workers": args.workers, "memory_limit": args.memory_limit, "small": small}
-        task_bytes = plan_memory(source, cache=False, **limits).task_bytes + WORKING_BYTES
+    work = Work(source, written_bytes=source.n_rows * columns.row_bytes)
     with ExitStack() as stack:
         client = None
-        if elsewhere or args.workers or args.memory_limit or not small:
-            client = stack.enter_context(open_client(args, small, task_bytes))
+        if runs_elsewhere(args) or args.workers is not None or args.memory_limit is not None or not work.small:
+            client = stack.enter_context(open_client(args, work, WORKING_BYTES))
             say(args, f"Dashboard: {client.dashboard_link}")
         show = stack.enter_context(progress_bar(task, source.n_rows, show=not args.quiet))
         count = write_results(source, columns, destination, task, tiled=tiled, client=client, on_progress=show)

@@ -19,6 +19,7 @@ CLIENT_BYTES = 550 * MB  # The libraries, the scheduler and the sample.
 WORKER_BYTES = 300 * MB  # The libraries.
 PROCESS_ROOM = 300 * MB  # Another process is only worth starting when it has this much to work in.
 RESULTS_HELD = 4  # A task's result exists several times over while partial sums are added.
+CLIENT_COPIES = 16  # The client works on several candidates, and keeps their last steps.
 CACHE_SHARE = 0.6  # Of the spare memory; the rest absorbs blocks that are spread unevenly or on the move.
 TASK_BYTES = 64 * MB
 TASKS_A_THREAD = (16, 64)  # Enough to keep threads evenly busy; few enough that the scheduler does not see the chunks.
@@ -94,10 +95,11 @@ def plan_on(workers: Sequence[Worker], source: Source, extra_bytes: int, cache: 
     threads = sum(worker.threads for worker in workers)
     # Blocks spread by thread, so the worker with the least memory for each of its threads fills first.
     room = CACHE_SHARE * threads * min(worker.spare(task_bytes) / worker.threads for worker in workers)
+    room -= CLIENT_COPIES * extra_bytes
     largest = data_bytes * max(source.partition_rows) / max(sum(source.partition_rows), 1)
     cached = cache and data_bytes <= room and largest <= room / len(workers)
     libraries = CLIENT_BYTES + WORKER_BYTES * sum(not worker.in_client for worker in workers)
-    peak = libraries + min(threads, units) * task_bytes + (data_bytes if cached else 0)
+    peak = libraries + CLIENT_COPIES * extra_bytes + min(threads, units) * task_bytes + (data_bytes if cached else 0)
     bundles = aligned_runs(units, task_count(data_bytes, threads))
     return Plan(units, bundles, len(workers), threads, cached, data_bytes, task_bytes, peak)
 
@@ -154,7 +156,7 @@ def _cgroup_limit_files() -> Iterator[Path]:
 def parse_size(size: int | str) -> int:
     try:
         return parse_bytes(size)
-    except ValueError:
+    except (ValueError, OverflowError):
         raise InputError(f"The memory limit {size!r} is not a size. Write it like 2GB or 1500MB.") from None
 
 

@@ -20,16 +20,18 @@ from daskgmm.text import printable
 _MOST_ROWS, _MOST_CELLS = 32, 140
 
 
-def print_results(model: FittedModel, summary: Summary, folder: RunFolder, truth: Mixture | None = None) -> None:
-    """`truth` is the mixture that made-up rows came from."""
+def print_results(
+    model: FittedModel, summary: Summary, folder: RunFolder, truth: Mixture | None = None, where: str | None = None
+) -> None:
+    """`truth` is the mixture that made-up rows came from, and `where` the filter that the fit used."""
     width = max(shutil.get_terminal_size().columns, 60)
     parts = _parts(model, summary, truth)
     blocks = [_laid_out(part, width) if isinstance(part, Table) else _wrapped(part, width) for part in parts]
     written = ", ".join(name for name in (MODEL_NAME, SUMMARY_NAME, REPORT_NAME) if folder.has(name))
     closing = [
         f"Wrote {written} to {folder}",
-        f"To give every row its {'class' if model.classes else 'component'}:",
-        f"  {_next_command(model, summary, folder)}",
+        f"To give {'each of these rows' if where else 'every row'} its {'class' if model.classes else 'component'}:",
+        f"  {_next_command(model, summary, folder, where)}",
     ]
     print("".join(f"{line}\n" for block in (*blocks, map(printable, closing)) for line in ("", *block)), end="")
 
@@ -83,10 +85,10 @@ def _padded(cells: tuple[str, ...], left: bool = False) -> list[str]:
     return ["  " + (cell + gap if left else gap + cell) for cell, gap in zip(cells, gaps, strict=True)]
 
 
-def _next_command(model: FittedModel, summary: Summary, folder: RunFolder) -> str:
-    """In the form that this command was typed in."""
+def _next_command(model: FittedModel, summary: Summary, folder: RunFolder, where: str | None) -> str:
+    """In the form that this command was typed in. The filter may be what keeps rows inside a transform's domain."""
     installed = PurePath(sys.argv[0]).stem == "daskgmm"
     program = ["daskgmm", "predict"] if installed else ["python", "-m", "pipelines.predict"]
     gridded = model.features.selection.get("geometry", {}).get("ndim", 0) > 1
     output = f"{folder}/predictions.{'zarr' if gridded else 'parquet'}"
-    return shlex.join([*program, str(folder), summary["source"], "-o", output])
+    return shlex.join([*program, str(folder), summary["source"], *(["--where", where] if where else []), "-o", output])

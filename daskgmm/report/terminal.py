@@ -16,6 +16,7 @@ class TerminalListener:
         self._phase, self._phase_began = "", 0.0
         self._pass: PassFinished | None = None  # Waits for its likelihood.
         self._unsaid: Iterated | None = None
+        self._first_pass = True
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -24,6 +25,10 @@ class TerminalListener:
             case Iterated():
                 self._iterated(event)
             case PassStarted(number, purpose, rows):
+                if self._first_pass and purpose == "survey":  # A resumed fit has no survey.
+                    for earlier in range(1, number):
+                        self._meter.say(f"Pass {earlier}: read the data to open it")
+                self._first_pass = False
                 self._meter.begin(f"Pass {number}, {purpose}", rows)
             case PassFinished(number, "survey", rows, seconds):
                 self._meter.say(f"Pass {number}: surveyed {rows:,} rows in {duration(seconds)}, {speed(rows, seconds)}")

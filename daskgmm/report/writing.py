@@ -26,7 +26,7 @@ class Run(NamedTuple):
 
 def read_run(path: Location) -> Run:
     """From a run folder or a model file."""
-    model, folder = load_model(path), RunFolder(path)
+    folder, model = RunFolder(path), load_model(path)
     if not (folder.has(MODEL_NAME) and folder.has(SUMMARY_NAME)):
         return Run(model)
     data = load_report_data(folder / REPORT_DATA_NAME) if folder.has(REPORT_DATA_NAME) else None

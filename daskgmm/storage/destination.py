@@ -18,10 +18,10 @@ import psutil
 
 from daskgmm.engine.plan import format_size
 from daskgmm.errors import InputError, RunError
-from daskgmm.sources.files import is_local, locate, redact
+from daskgmm.sources.files import ZARR_MARKERS, is_local, locate, redact
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".zarr": "zarr", ".csv": "csv", ".tsv": "tsv"}
-_ZARR_ROOTS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
+_ZARR_ROOTS = (*ZARR_MARKERS, ".zmetadata")
 _UNFINISHED = "part-unfinished.parquet"  # Not Parquet, so that no reader takes half a folder for the whole.
 
 
@@ -80,7 +80,7 @@ class Destination:
     def protect(self, inputs: Sequence[tuple[Any, str]]) -> None:
         for fs, path in inputs:
             theirs = _real(fs, path)
-            nested = f"{theirs}/".startswith(f"{self.path}/") or self.path.startswith(f"{theirs}/")
+            nested = _under(theirs, self.path) or _under(self.path, theirs)
             matched = self.path.count("/") == theirs.count("/") and fnmatchcase(self.path, theirs)
             if fs.protocol == self.fs.protocol and (nested or matched):
                 raise InputError(
@@ -168,6 +168,15 @@ class Destination:
             fs.copy(paths, [self.path + path.removeprefix(stage.result) for path in paths])
         if folder:
             fs.rm_file(marker)
+
+
+def is_within(inner: tuple[Any, str], outer: tuple[Any, str]) -> bool:
+    """Whether one file system and path is the other, or lies under it."""
+    return inner[0].protocol == outer[0].protocol and _under(_real(*inner), _real(*outer))
+
+
+def _under(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
 
 
 def _roots_apart(paths: list[str], folder: str) -> list[list[str]]:

@@ -4,9 +4,8 @@ import json
 import os
 from typing import Any
 
-from fsspec.core import url_to_fs
-
 from daskgmm.errors import InputError
+from daskgmm.sources.files import locate, redact
 from daskgmm.storage.archive import Location
 from daskgmm.storage.atomic import atomic_write
 from daskgmm.storage.model_file import MODEL_NAME
@@ -17,14 +16,14 @@ SUMMARY_NAME, REPORT_NAME, CHECKPOINT_NAME = "summary.json", "report.html", "che
 class RunFolder:
     def __init__(self, path: Location) -> None:
         self.path = os.fspath(path).rstrip("/") or "/"
-        self._filesystem, self._location = url_to_fs(self.path)
+        self._filesystem, self._location = locate(self.path)
 
     def __truediv__(self, name: str) -> str:
         return f"{self.path}/{name}"
 
     def __str__(self) -> str:
         """For people to read, so without any credentials in a URL."""
-        return self.path if "://" not in self.path else self._filesystem.unstrip_protocol(self._location)
+        return redact(self.path)
 
     @property
     def exists(self) -> bool:
@@ -47,4 +46,4 @@ class RunFolder:
         try:
             return json.loads(self._filesystem.cat_file(f"{self._location}/{SUMMARY_NAME}"))
         except (OSError, ValueError):
-            raise InputError(f"{self._location} is not a finished run: it has no readable {SUMMARY_NAME}.") from None
+            raise InputError(f"{self} is not a finished run: it has no readable {SUMMARY_NAME}.") from None

@@ -1,15 +1,18 @@
 """`fit`, as it is typed."""
 
 import json
+import shlex
 import subprocess
 import sys
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 from daskgmm import load
+from pipelines import demo
 from pipelines.__main__ import main
 from tests import reference
 from tests.examples import blobs
@@ -77,6 +80,47 @@ def test_a_dry_run_writes_nothing(table, tmp_path, capsys):
     assert [path.name for path in tmp_path.iterdir()] == ["events.parquet"]
 
 
+def test_a_dry_run_of_the_demo_leaves_nothing(table, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(demo, "ROWS", 1600)
+    assert main(["fit", "--demo", "--dry-run", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["n_rows"] == 1600
+    assert [path.name for path in tmp_path.iterdir()] == ["events.parquet"]
+
+
+def test_repeated_flags_add_up(table, capsys):
+    flags = "-k 1 --columns y --columns x --where x>0 --where y>0 --missing-value -1e30,-999"
+    summary = fit_json(capsys, *flags.split())
+    assert (summary["features"], summary["n_rows"]) == (["y", "x"], len(table.query("x > 0 and y > 0")))
+
+
+def test_the_data_may_follow_a_covariance_type(table):
+    assert main(["fit", "--covariance", "diag", "events.parquet", "--dry-run"]) == 0
+
+
+def test_a_csv_accounts_for_every_pass_and_its_next_command_runs(table, capsys):
+    table.to_csv("events.csv", index=False)
+    assert main(["fit", "events.csv", "-k", "1", "--where", "x > 0", "--transform", "x=log"]) == 0
+    out, err = capsys.readouterr()
+    assert [line[:6] for line in err.splitlines() if line.startswith("Pass")] == ["Pass 1", "Pass 2"]
+    assert main(["predict", *shlex.split(out.splitlines()[-1])[3:]]) == 0
+    assert len(pd.read_parquet("runs/events/predictions.parquet")) == (table.x > 0).sum()
+
+
+def test_a_store_that_fails_is_one_line_without_credentials(table, capsys, monkeypatch):
+    def refuse(self, path):
+        raise ConnectionError("no route to memory://me:secret@host/run")
+
+    monkeypatch.setattr(type(fsspec.filesystem("memory")), "exists", refuse)
+    assert main(["fit", "events.parquet", "-o", "memory://run"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "no route to memory://host/run" in line
+
+
+@pytest.mark.parametrize("words", ["predict {} events.parquet -o p.csv", "sample {} -n 5 -o p.csv", "report {}"])
+def test_a_model_at_an_unknown_kind_of_url_is_bad_input(words, table):
+    assert main(words.format("odd://host/run").split()) == 2
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -89,7 +133,12 @@ def test_a_dry_run_writes_nothing(table, tmp_path, capsys):
         ("events.parquet --where x>1000", "no row of events.parquet passes"),
         ("events.parquet --labels kind -k 1:3", "With labels"),
         ("events.parquet --unlabeled-weight 1", "need --labels"),
-        ("events.parquet -o events.parquet", "Choose another folder"),
+        ("events.parquet --unlabeled p", "need --labels"),
+        ("events.parquet -o events.parquet", "would change the input"),
+        (". -o inside", "would change the input"),
+        ("events.parquet -o odd://me:secret@host/run", "cannot open odd://host/run"),
+        ("events.parquet --memory-limit 1e999GB", "is not a size"),
+        ("events.parquet --dry-run --cluster-config absent.yaml", "absent.yaml"),
     ],
 )
 def test_bad_input_is_one_line_and_status_2(flags, message, table, capsys):
