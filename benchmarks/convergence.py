@@ -69,7 +69,8 @@ def rare(_: argparse.Namespace) -> None:
     x[2::100_000, 2] += 10
     model, seconds = timed(lambda: GaussianMixture(4).fit(x))
     print(
-        f"500 rows in 50M: the lightest component has {model.weights_[-1] * len(x):.0f}; {model.n_passes_} passes, {seconds:.1f} s"
+        f"500 rows in 50M: the lightest component has {model.weights_[-1] * len(x):.0f}; "
+        f"{model.n_passes_} passes, {seconds:.1f} s"
     )
 
 

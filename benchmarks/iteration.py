@@ -19,7 +19,8 @@ from daskgmm import GaussianMixture, open_data
 
 ITERATIONS = 20
 SHAPES = {  # features, components, family, rows
-    "standard": [(2, 8, "full", 8_000_000), (16, 16, "full", 1_000_000), (64, 32, "full", 100_000), (64, 256, "diag", 100_000)],
+    "standard": [(2, 8, "full", 8_000_000), (16, 16, "full", 1_000_000), (64, 32, "full", 100_000),
+                 (64, 256, "diag", 100_000)],
     "odd": [(1, 3, "full", 10_000_000), (5, 12, "full", 2_000_000), (37, 7, "full", 400_000), (200, 5, "full", 60_000),
             (11, 100, "diag", 500_000), (700, 20, "diag", 50_000)],
 }  # fmt: skip

@@ -61,7 +61,8 @@ def main() -> None:
         )
         theirs, likelihood, iterations = spark(path, columns, args.components)
         print(
-            f"Spark: {theirs:.1f} s, {iterations} iterations, {likelihood / args.rows:.5f} nats a row; {theirs / seconds:.0f}x"
+            f"Spark: {theirs:.1f} s, {iterations} iterations, {likelihood / args.rows:.5f} nats a row; "
+            f"{theirs / seconds:.0f}x"
         )
 
 

@@ -95,11 +95,12 @@ def plan_on(workers: Sequence[Worker], source: Source, extra_bytes: int, cache: 
     threads = sum(worker.threads for worker in workers)
     # Blocks spread by thread, so the worker with the least memory for each of its threads fills first.
     room = CACHE_SHARE * threads * min(worker.spare(task_bytes) / worker.threads for worker in workers)
-    room -= CLIENT_COPIES * extra_bytes
+    candidates = max(CLIENT_COPIES * extra_bytes - 100 * MB, 0)  # CLIENT_BYTES allows for small ones.
+    room -= candidates
     largest = data_bytes * max(source.partition_rows) / max(sum(source.partition_rows), 1)
     cached = cache and data_bytes <= room and largest <= room / len(workers)
     libraries = CLIENT_BYTES + WORKER_BYTES * sum(not worker.in_client for worker in workers)
-    peak = libraries + CLIENT_COPIES * extra_bytes + min(threads, units) * task_bytes + (data_bytes if cached else 0)
+    peak = libraries + candidates + min(threads, units) * task_bytes + (data_bytes if cached else 0)
     bundles = aligned_runs(units, task_count(data_bytes, threads))
     return Plan(units, bundles, len(workers), threads, cached, data_bytes, task_bytes, peak)
 

@@ -96,7 +96,8 @@ class Search:
             run = _FIRST_STARTS
         for iterations in (_SEMIFINAL, _FINAL):
             if points and self.spent < seconds:
-                points = self.climb_all(points[: max(2, -(-len(points) // 3))], iterations)
+                kept = max(2 if self.spent < seconds / 2 else 1, -(-len(points) // 3))
+                points = self.climb_all(points[:kept], iterations)
         merits = np.array([self.merit(point) for point in points] or [0.0])
         agreeing = int((merits > merits[0] - 10 * self.resolution).sum())
         return points, Agreement(run, len(points), agreeing, float(merits[0] - merits[-1]))
@@ -136,7 +137,7 @@ class Search:
         return tried if tried is not None and self.merit(tried) > self.merit(best) - slack else best
 
     def rescue(self, best: Point, worst: Block, total_weight: float, rng: np.random.Generator) -> Point:
-        """Move components to clusters among the `worst` rows, worst first, if they gain more than they cost elsewhere."""
+        """Move components to clusters among the `worst` rows (worst first) where that gains more than it costs."""
         mixture = best.mixture
         significant = mixture.n_parameters / mixture.n_components * np.log(self.rows.population) / self.rows.population
         for _ in range(min(mixture.n_components - 1, 8) if len(worst) else 0):

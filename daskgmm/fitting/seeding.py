@@ -11,10 +11,12 @@ from daskgmm.fitting.climbing import climb
 from daskgmm.fitting.floor import column_scales, default_floor
 from daskgmm.fitting.points import Point, Rows
 from daskgmm.fitting.problem import Problem
-from daskgmm.fitting.search import Search
+from daskgmm.fitting.search import Agreement, Search
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.starts import Starter
 from daskgmm.fitting.state import Track
+from daskgmm.kernels.estep import expect
+from daskgmm.kernels.result import Wanted
 from daskgmm.model.covariances import SingularCovariance
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.mstep import Regularizer
@@ -22,6 +24,7 @@ from daskgmm.model.mstep import Regularizer
 _LEAST_SECONDS, _MOST_SECONDS = 0.5, 120.0
 _MOST_STARTS = 60
 _WORST_ROWS = 2000
+_WIDE, _PROJECTED = 96, 48  # features
 
 
 def regularization(shape: Shape, problem: Problem) -> tuple[Regularizer, np.ndarray]:
@@ -106,29 +109,60 @@ def _settled(rows: Rows, mixture: Mixture, regularizer: Regularizer, iterations:
     return climb(rows.evaluate, rows.evaluate(mixture), regularizer, iterations, 1 / len(rows)).end
 
 
-def _searched(search: Search, starter: Starter, problem: Problem, seconds: float) -> Track:
-    settings, shape, sample = problem.settings, starter.shape, problem.training
-    count = settings.n_init or int(np.clip(seconds / (45 * search.step_seconds(shape)), 2, _MOST_STARTS))
-    alone, partial_sample = shape.n_components == 1, not problem.survey.holds_every_row
-    finalists, agreement = search.race(
-        _start_makers(starter, problem, 1 if alone else count), max(seconds, 60 * search.step_seconds(shape))
-    )
+def _explored(search: Search, starter: Starter, problem: Problem, seconds: float) -> tuple[list[Point], Agreement]:
+    """The best points found on the search's rows, best first."""
+    settings, shape = problem.settings, starter.shape
+    step, movable = search.step_seconds(shape), _movable(shape, problem)
+    count = settings.n_init or int(np.clip(seconds / (45 * step), 2, _MOST_STARTS))
+    makers = _start_makers(starter, problem, count if shape.n_components > 1 else 1)
+    projecting = movable and len(starter.spread) > _WIDE and len(makers) > 1
+    if projecting:
+        makers[-1] = partial(_start_by_projection, starter, problem, max(seconds, 20 * step))
+    finalists, agreement = search.race(makers, max(seconds, 60 * step))
     if not finalists:
         raise collapse_error()
-    best, rng = finalists[0], problem.rng(shape.n_components, 0, 1)
-    movable = settings.searches and not alone and not problem.survey.classes
-    if movable:
-        agreed = agreement.starts < count or (partial_sample and agreement.agreeing > 1)
-        patience = 2 if agreed else 12
-        best = search.rearrange(best, max(seconds - search.spent, seconds / 3), patience, rng)
-    whole = Search(sample, search.regularizer)
+    if movable and not (projecting and search.spent > seconds):
+        agreed = agreement.starts < count or (agreement.agreeing > 1 and not problem.survey.holds_every_row)
+        left, rng = max(seconds - search.spent, seconds / 3), problem.rng(shape.n_components, 0, 1)
+        finalists.insert(0, search.rearrange(finalists[0], left, 2 if agreed else 12, rng))
+    return finalists, agreement
+
+
+def _start_by_projection(starter: Starter, problem: Problem, seconds: float) -> Mixture:
+    """Search on the leading principal components, and start from the clusters found there.
+
+    With many features a component learns its own rows by heart, and EM hardly moves one.
+    """
+    shape, rng = starter.shape, problem.rng(starter.shape.n_components, 0, 3)
+    block = starter.principal_components(_PROJECTED, rng)
+    spread = np.full(_PROJECTED, block.rows.std() or 1.0)
+    regularizer = Regularizer(floor=1e-3 * spread**2)
+    narrow = shape._replace(n_factors=min(shape.n_factors, _PROJECTED // 4))
+    search, inner = Search(Rows(block, len(block)), regularizer), Starter(block, narrow, regularizer, spread, -spread)
+    clusters = expect(
+        block, _explored(search, inner, problem, seconds)[0][0].mixture, Wanted(components=True)
+    ).components
+    assert clusters is not None
+    return starter.from_clusters(clusters, starter.pooled, rng)
+
+
+def _movable(shape: Shape, problem: Problem) -> bool:
+    return problem.settings.searches and shape.n_components > 1 and not problem.survey.classes
+
+
+def _searched(search: Search, starter: Starter, problem: Problem, seconds: float) -> Track:
+    """Explore on a few rows, then settle on the whole sample."""
+    shape, sample, regularizer = starter.shape, problem.training, search.regularizer
+    finalists, agreement = _explored(search, starter, problem, seconds)
+    best, whole = finalists[0], Search(sample, regularizer)
     if len(sample) > len(search.rows):
         # The rows that the race did not see show which of its leaders merely fitted noise.
-        leaders = dict.fromkeys([best, *finalists[:2]])
-        best = whole.climb_from([point.mixture for point in leaders], 3) or sample.evaluate(best.mixture)
-        best = climb(sample.evaluate, best, search.regularizer, 25, 4 / len(sample)).end
-    if movable:
-        best = whole.recycle(best, allowance=2.0 * partial_sample, rng=rng)
+        leaders = [point.mixture for point in dict.fromkeys(finalists[:3])]
+        best = whole.climb_from(leaders, 3) or sample.evaluate(best.mixture)
+        best = climb(sample.evaluate, best, regularizer, 25, 4 / len(sample)).end
+    if _movable(shape, problem):
+        rng = problem.rng(shape.n_components, 0, 4)
+        best = whole.recycle(best, 0.0 if problem.survey.holds_every_row else 2.0, rng)
         worst = sample.block.take(np.argsort(sample.scores(best.mixture))[: min(_WORST_ROWS, len(sample) // 10 + 1)])
         best = whole.rescue(best, worst, sample.weight, rng)
-    return Track(search.regularizer, (best.mixture,), agreement=None if alone else agreement)
+    return Track(regularizer, (best.mixture,), agreement=agreement if shape.n_components > 1 else None)

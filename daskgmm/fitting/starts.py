@@ -58,7 +58,7 @@ def spread_seeds(points: np.ndarray, weights: np.ndarray, count: int, rng: np.ra
 def kmeans(points: Block, centres: np.ndarray, iterations: int) -> np.ndarray:
     """Each row's cluster. Lloyd's algorithm is EM with a vanishing variance."""
     weights, variance = np.full(len(centres), 1 / len(centres)), Diagonal(np.full(centres.shape, 1e-20))
-    clusters, settled = np.empty(0), _SETTLED * points.rows.var(0).mean() if iterations > 1 else 0
+    clusters, settled = np.empty(0), _SETTLED * np.vdot(points.rows, points.rows) / points.rows.size
     for _ in range(iterations + 1):
         spheres = Mixture(FAMILIES["spherical"], weights, centres, variance)
         result = expect(points, spheres, Wanted(statistics=True, components=True))
@@ -83,18 +83,14 @@ class Starter:
 
     def named(self, method: str, rng: np.random.Generator) -> Mixture:
         if method == "random":
-            return self._from_clusters(
-                rng.permutation(len(self.block)) % self.shape.n_components, self.regularizer, rng
-            )
-        return self._from_clusters(self._cluster(*_NAMED[method], rng), self.regularizer, rng)
+            return self.from_clusters(rng.permutation(len(self.block)) % self.shape.n_components, self.regularizer, rng)
+        return self.from_clusters(self._cluster(*_NAMED[method], rng), self.regularizer, rng)
 
     def varied(self, index: int, rng: np.random.Generator) -> Mixture:
         """The start of that number in a sequence that does not depend on units, unless the model does."""
         has_units = self.shape.family.spherical or self.regularizer.floor is None
         recipes = (_VARIED[0], ("raw", True, 20), *_VARIED[1:]) if has_units else _VARIED
-        # A little of the pooled covariance keeps a small cluster from starting out collapsed.
-        pooled = replace(self.regularizer, pooling=max(self.regularizer.pooling, 0.05))
-        return self._from_clusters(self._cluster(*recipes[index % len(recipes)], rng), pooled, rng)
+        return self.from_clusters(self._cluster(*recipes[index % len(recipes)], rng), self.pooled, rng)
 
     def within_classes(self, index: int, rng: np.random.Generator) -> Mixture:
         """`shape` counts the components of each class; a class with too few rows gets fewer."""
@@ -112,7 +108,7 @@ class Starter:
             owners += [label] * (found.max() + 1)
         labelled, shape = np.flatnonzero(labels >= 0), self.shape._replace(n_components=len(owners))
         starter = replace(self, block=self.block.take(labelled), shape=shape)
-        return replace(starter._from_clusters(clusters[labelled], self.regularizer, rng), owners=np.array(owners))
+        return replace(starter.from_clusters(clusters[labelled], self.regularizer, rng), owners=np.array(owners))
 
     def linspace(self, high: np.ndarray, rng: np.random.Generator) -> Mixture:
         count = self.shape.n_components
@@ -127,10 +123,25 @@ class Starter:
                 clusters = self._cluster(*_VARIED[0], rng)
             else:
                 clusters = kmeans(self._in_units("standard"), (means - self._centre) / self._deviations, 0)
-            made = self._from_clusters(clusters, replace(self.regularizer, pooling=0.05), rng)
+            made = self.from_clusters(clusters, self.pooled, rng)
             weights = made.with_weights(made.weights + 1 / len(self.block)).weights if weights is None else weights
             means, covariance = made.means if means is None else means, covariance or made.covariance
         return Mixture(self.shape.family, weights, means, covariance)
+
+    def principal_components(self, count: int, rng: np.random.Generator) -> Block:
+        """The standardized rows on their leading principal axes, found by a few power iterations."""
+        scales, axes = self._deviations[:, None], rng.standard_normal((len(self.spread), count))
+        for _ in range(4):
+            projected = self._centred @ (axes / scales)
+            axes = np.linalg.qr(self._centred.T @ (projected - projected.mean(0)) / scales)[0]
+        projected = self._centred @ (axes / scales)
+        projected -= projected.mean(0)
+        return Block(projected @ np.linalg.eigh(projected.T @ projected)[1], range(len(projected)), self.block.weights)
+
+    @property
+    def pooled(self) -> Regularizer:
+        """A little of the pooled covariance keeps a small cluster from starting out collapsed."""
+        return replace(self.regularizer, pooling=max(self.regularizer.pooling, 0.05))
 
     @cached_property
     def _centre(self) -> np.ndarray:
@@ -152,7 +163,8 @@ class Starter:
     @cached_property
     def _deviations(self) -> np.ndarray:
         shares = self._weights / self._weights.sum()
-        deviations = np.sqrt(shares @ (self._centred - shares @ self._centred) ** 2)
+        squares = np.einsum("nd,nd,n->d", self._centred, self._centred, shares)
+        deviations = np.sqrt(np.maximum(squares - (shares @ self._centred) ** 2, 0))
         return np.where(deviations > 0, deviations, self.spread)
 
     @cached_property
@@ -176,7 +188,7 @@ class Starter:
             return kmeans(points, spread_seeds(points.rows[head], self._weights[head], count, rng), iterations)
         return kmeans(points, points.rows[rng.choice(len(points), count, replace=count > len(points))], iterations)
 
-    def _from_clusters(self, clusters: np.ndarray, regularizer: Regularizer, rng: np.random.Generator) -> Mixture:
+    def from_clusters(self, clusters: np.ndarray, regularizer: Regularizer, rng: np.random.Generator) -> Mixture:
         """The M-step of a hard assignment, which is the E-step with each row labelled by its cluster."""
         count, rows = self.shape.n_components, self._centred + self._centre
         members = np.zeros(count, np.intp)

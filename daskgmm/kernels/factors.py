@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskgmm.kernels.cpu import sweep
+from daskgmm.kernels.cpu import sweep, weight_unit
 from daskgmm.kernels.gaps import runs_of, sweep_diagonal_gaps, weighted_shares
 from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.model.block import Block
@@ -48,18 +48,28 @@ def sweep_factors(block: Block, mixture: Mixture, wanted: Wanted) -> Expectation
     if result.statistics is not None:
         unscored = np.isnan(result.scores)
         centred[unscored], whitened[unscored] = 0, 0
-        weighted = whitened * weighted_shares(result, block)[:, :, None]
+        shares = weighted_shares(result, block)
+        weighted = whitened * shares[:, :, None]
         totals = weighted.sum(0)[:, None, :]
-        cross = (weighted.reshape(-1, n_components * n_factors).T @ centred).reshape(
-            n_components, n_factors, n_features
-        )
-        cross = cross.transpose(0, 2, 1) - (mixture.means - centre)[:, :, None] * totals
+        negligible = np.finfo(float).eps / 2 * weight_unit(block.weights) * mixture.weights
+        cross = _cross_moments(centred, weighted, shares > negligible)
+        cross -= (mixture.means - centre)[:, :, None] * totals
         squares = weighted.transpose(1, 2, 0) @ whitened.transpose(1, 0, 2)
         squares += result.statistics.mass[:, None, None] * np.eye(n_factors)
         unwhiten = covariance.inner.whiteners  # The factors are z = whitened · unwhiten.
         latent = np.concatenate([cross, totals, unwhiten.transpose(0, 2, 1) @ squares], axis=1) @ unwhiten
         result.statistics = replace(result.statistics, latent=latent)
     return result
+
+
+def _cross_moments(centred: np.ndarray, weighted: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """centredᵀ·weighted for each component, (K, D, q); with wide rows, from only those that count."""
+    (n_rows, n_components, n_factors), n_features = weighted.shape, centred.shape[1]
+    if n_features * n_factors > 500 and counts.sum() < counts.size / 4:
+        members = [np.flatnonzero(column) for column in counts.T]
+        return np.array([centred[rows].T @ weighted[rows, k] for k, rows in enumerate(members)])
+    together = centred.T @ weighted.reshape(n_rows, n_components * n_factors)
+    return together.reshape(n_features, n_components, n_factors).transpose(1, 0, 2)
 
 
 class Posteriors(NamedTuple):

@@ -159,6 +159,10 @@ def test_float32_rows_too_far_out_are_redone_in_float64():
     assert_allclose(expect(block, mixture, STATISTICS).scores, right, rtol=1e-5)
 
 
+def test_wide_factor_analysers_skip_rows_that_do_not_count():
+    check_against_reference(*make_case(9, "factor", (12, 6, 260), weighted=True, separation=40), 1e-9)
+
+
 def test_nearly_collinear_float32_rows_keep_their_thin_direction():
     rng = np.random.default_rng(6)
     rows = (rng.normal(size=(4000, 2)) @ [[1, 1], [0, 1e-4]]).astype("f4")

@@ -99,6 +99,17 @@ def test_high_dimensions_stay_in_the_log_domain():
     assert_recovers(x * 1e5, labels)
 
 
+def test_wide_clusters_that_differ_in_their_subspace():
+    """k-means cannot tell them apart, and in all the features EM would not move a row."""
+    rng, labels = np.random.default_rng(20), np.repeat(np.arange(6), np.arange(130, 70, -10))
+    x = rng.normal(size=(len(labels), 300))
+    for k in range(6):
+        x[labels == k] += (
+            rng.normal(size=((labels == k).sum(), 4)) @ rng.normal(size=(4, 300)) + rng.normal(size=300) / 2
+        )
+    assert_recovers(x, labels, "factor", n_factors=4)
+
+
 def test_fewer_rows_than_features_suggests_factors():
     x = np.random.default_rng(10).normal(size=(12, 60))
     with pytest.warns(UserWarning, match="Use the covariance type factor"):
