@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
@@ -46,6 +47,7 @@ class Parsed:
             raise RunError(f"cannot convert {file.name} in {tempfile.gettempdir()} (set TMPDIR): {reason}") from None
         check_shape(file, path)
         file.check()
+        self.empty = [name for name, groups in _statistics(path) if all(g and not g.num_values for g in groups)]
         self.copy = File(LocalFileSystem(), path, current_stamp(LocalFileSystem(), path))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -62,9 +64,33 @@ def _convert(text: str, path: str, markers: tuple[str, ...]) -> None:
         group = max(2048, min(122_880, 2**21 // width))
         # Types come from all the rows: with a sample, a late 0.5 among whole numbers is silently rounded.
         copy = f"COPY ({read}, sample_size = -1{{}})) TO $path (FORMAT parquet, ROW_GROUP_SIZE {group})"
-        connection.execute(copy.format(""), {**given, "path": path})
+        options = ""
+        connection.execute(copy.format(options), {**given, "path": path})
         if headerless(pq.read_schema(path).names):  # Then any lines that were skipped as a title were data.
-            connection.execute(copy.format(", skip = 0"), {**given, "path": path})
+            options = ", skip = 0"
+            connection.execute(copy.format(options), {**given, "path": path})
+        # Whole numbers past 64 bits, such as hashes, were read as floats, which made different ones equal.
+        if huge := [name for name, groups in _statistics(path) if any(map(_past_64_bits, groups))]:
+            texts = f"{read}{options}, types = $types)"
+            test = f"SELECT bool_and(regexp_full_match(COLUMNS(lambda c: c IN $huge), ' *-?[0-9]{{1,38}} *')) {texts}"
+            whole = connection.execute(test, {**given, "huge": huge, "types": dict.fromkeys(huge, "VARCHAR")})
+            types = {name: "DECIMAL(38, 0)" for name, yes in zip(huge, whole.fetchall()[0], strict=True) if yes}
+            if types:
+                connection.execute(copy.format(f"{options}, types = $types"), {**given, "path": path, "types": types})
+
+
+def _statistics(path: str) -> Iterator[tuple[str, list[Any]]]:
+    """Each column's, by row group."""
+    metadata = pq.read_metadata(path)
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    for index, name in enumerate(metadata.schema.names):
+        yield name, [group.column(index).statistics for group in groups]
+
+
+def _past_64_bits(facts: Any) -> bool:
+    if not (facts and facts.num_values and facts.physical_type == "DOUBLE"):
+        return False
+    return not facts.has_min_max or max(-facts.min, facts.max) >= 2**63  # DuckDB gives no range for its HUGEINT.
 
 
 _parse = lru_cache(maxsize=1)(Parsed)  # A fit and then a prediction on one path share one parse.
@@ -83,6 +109,14 @@ class CsvData(ParquetData):
             self.notices = (f"{name} has no header row of names, so its first line is read as data.",)
         elif headerless([first.name]):
             self.fields = [first._replace(aside="index"), *others]  # pandas and R write row names under no heading.
+
+    def _common_schema(self) -> pa.Schema:
+        """A column with no value is read as text, but in another file or to a model it may be numbers."""
+        for index, (footer, parsed) in enumerate(zip(self.footers, self.parsed, strict=True)):
+            columns = [each.with_type(pa.null()) if each.name in parsed.empty else each for each in footer.schema]
+            constants = footer.constants | dict.fromkeys(parsed.empty, "")
+            self.footers[index] = footer._replace(schema=pa.schema(columns), constants=constants)
+        return super()._common_schema()
 
     def layout(self, request: Request) -> Layout:
         layout = super().layout(request)

@@ -164,6 +164,8 @@ class ParquetPiece:
         columns = [
             pa.repeat(pa.scalar(keys[column.name], column.type), len(batch))
             if column.name in keys
+            else pa.nulls(len(batch))
+            if pa.types.is_null(column.type)
             else batch[column.name].cast(column.type, safe=False)
             for column in self.schema
         ]

@@ -186,6 +186,20 @@ def test_a_csv_that_is_not_gzip_is_named(tmp_path):
         open_data(tmp_path / "a.csv.gz")
 
 
+def test_an_empty_csv_column_is_gaps(tmp_path, read):
+    (tmp_path / "1.csv").write_text("a,b,note,none\n1.5,,,\n2.5,,,\n")
+    (tmp_path / "2.csv").write_text("a,b,note,none\n0.5,3,x,\n4.5,9,y,\n")
+    assert_array_equal(read(open_data(tmp_path / "1.csv", columns="a,b")).rows, [[1.5, np.nan], [2.5, np.nan]])
+    assert_array_equal(read(open_data(tmp_path, keep="*")).rows, [[1.5, np.nan], [2.5, np.nan], [0.5, 3], [4.5, 9]])
+
+
+def test_long_identifiers_in_a_csv_stay_exact(tmp_path):
+    ids = [2**64 - 1, 2**64 - 2, 7]
+    (tmp_path / "a.csv").write_text("mass,the 'id'\n" + "".join(f"2.5e30,{each}\n" for each in ids))
+    (block,) = open_data(tmp_path / "a.csv", columns="mass", keep="the 'id'").partitions[0].read()
+    assert (block.kept[0].to_pylist(), block.rows[0, 0]) == (ids, 2.5e30)
+
+
 def test_csv_types_come_from_every_row(tmp_path, read):
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(("a,b\n" + "1,2\n" * 50_000 + "0.5,?\n").encode()))
     assert_array_equal(read(open_data(tmp_path / "a.csv.gz", columns="a,b", missing_value="?")).rows[-1], [0.5, np.nan])
