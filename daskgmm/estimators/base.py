@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import check_random_state
 
 from daskgmm.engine.reader import Reader, active_client
+from daskgmm.estimators.attributes import VIEWS, FittedArray, model_from_arrays
 from daskgmm.estimators.outputs import apply_to, fill_gaps
 from daskgmm.fitting import job
 from daskgmm.fitting.events import Listener
@@ -21,7 +22,7 @@ from daskgmm.fitting.settings import Settings
 from daskgmm.inference.scoring import Scorer
 from daskgmm.kernels.devices import require_device
 from daskgmm.model.block import Block
-from daskgmm.model.covariances import Dense, LowRank
+from daskgmm.model.families import family_named
 from daskgmm.model.fitted import FittedModel
 from daskgmm.sources.opening import open_for_model
 from daskgmm.sources.source import Source
@@ -75,14 +76,21 @@ class Column:
 
 
 class FittedMixture(BaseEstimator):
-    """The fitted attributes are views of `model_`, and are worked out only when read."""
+    """The fitted arrays are views of `model_`."""
 
     model_: FittedModel
     device: str
     missing: str
+    weights_ = FittedArray()
+    means_ = FittedArray()
+    covariances_ = FittedArray()
+    precisions_ = FittedArray()
+    precisions_cholesky_ = FittedArray()
+    loadings_ = FittedArray()
+    noise_variances_ = FittedArray()
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "model_" in vars(self)
+        return "model_" in vars(self) or "means_" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -119,55 +127,22 @@ class FittedMixture(BaseEstimator):
         self.converged_, self.n_iter_ = model.facts.get("converged", True), model.facts.get("n_iter", 0)
         self.history_ = list(model.facts.get("history", ()))
         self.log_likelihood_ = model.facts.get("log_likelihood", np.nan)
-        self.__dict__.pop("feature_names_in_", None)
+        for name in (*VIEWS, "feature_names_in_"):
+            self.__dict__.pop(name, None)
         if model.features.named:
             self.feature_names_in_ = np.array(model.features.names, object)
         return self
 
     @property
     def _model(self) -> FittedModel:
-        if "model_" not in vars(self):
+        """The model, rebuilt first if any of its arrays has been assigned to."""
+        own = self.__dict__
+        if not VIEWS.keys().isdisjoint(own):
+            assigned = {name: own[name] for name in VIEWS if name in own}
+            self._adopt(model_from_arrays(family_named(own["covariance_type"]), assigned, own.get("model_")))
+        if "model_" not in own:
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
         return self.model_
-
-    @property
-    def weights_(self) -> np.ndarray:
-        return self._model.mixture.weights
-
-    @property
-    def means_(self) -> np.ndarray:
-        return self._model.mixture.means
-
-    @property
-    def covariances_(self) -> np.ndarray:
-        return self._packed(lambda dense: dense.matrices, lambda variances: variances)
-
-    @property
-    def precisions_(self) -> np.ndarray:
-        return self._packed(lambda dense: dense.precisions, np.reciprocal)
-
-    @property
-    def precisions_cholesky_(self) -> np.ndarray:
-        return self._packed(lambda dense: dense.whiteners.transpose(0, 2, 1), lambda variances: variances**-0.5)
-
-    @property
-    def loadings_(self) -> np.ndarray:
-        return self._factors().loadings
-
-    @property
-    def noise_variances_(self) -> np.ndarray:
-        return self._factors().noise
-
-    def _factors(self) -> LowRank:
-        if not isinstance(covariance := self._model.mixture.covariance, LowRank):
-            raise AttributeError("Only covariance_type='factor' has loadings and noise variances.")
-        return covariance
-
-    def _packed(self, of_dense: Callable[[Dense], Any], of_diagonal: Callable[[np.ndarray], Any]) -> np.ndarray:
-        family, covariance = self._model.mixture.family, self._model.mixture.covariance
-        if isinstance(covariance, LowRank):
-            covariance = Dense(covariance.to_matrices())
-        return family.pack(of_dense(covariance) if isinstance(covariance, Dense) else of_diagonal(covariance.variances))
 
     def _open(self, X: Any, **options: Any) -> Source:
         require_device(self.device)

@@ -8,16 +8,16 @@ from sklearn.base import DensityMixin
 from sklearn.utils import check_random_state
 
 from daskgmm.errors import InputError
+from daskgmm.estimators.attributes import covariance_from_precisions, model_from_arrays
 from daskgmm.estimators.base import FittedMixture, run_fit, seed_from
 from daskgmm.fitting.criteria import information_criteria
 from daskgmm.fitting.settings import GivenStart, Settings, start_from_model
 from daskgmm.inference.scoring import LikelihoodTotals
-from daskgmm.model.covariances import Covariance, Dense, Diagonal, LowRank
+from daskgmm.model.covariances import LowRank
 from daskgmm.model.families import family_named
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
-from daskgmm.model.mixture import Mixture
-from daskgmm.model.validation import checked_array, checked_mixture, checked_spread, checked_weights
+from daskgmm.model.validation import checked_array, checked_weights
 from daskgmm.sources.opening import open_data
 from daskgmm.sources.source import Source
 from daskgmm.storage.archive import Location
@@ -126,15 +126,12 @@ class GaussianMixture(DensityMixin, FittedMixture):
     def _settings(self, source: Source) -> Settings:
         settings = Settings(**self._shared_settings(source), init=self.init_params)
         if self.warm_start and self.__sklearn_is_fitted__():
-            return start_from_model(settings, self.model_, source.features)
+            return start_from_model(settings, self._model, source.features)
         if self.weights_init is None and self.means_init is None and self.precisions_init is None:
             return settings
         family, shape, covariance = family_named(self.covariance_type), (self.n_components, len(source.features)), None
         if self.precisions_init is not None:
-            if family.form is LowRank:
-                raise InputError("precisions_init cannot start factor analysers. Give means_init, or use warm_start.")
-            given = checked_spread(f"{family.name} precision", self.precisions_init, family, *shape)
-            covariance = Dense(given.precisions) if isinstance(given, Dense) else Diagonal(1 / given.variances)
+            covariance = covariance_from_precisions(self.precisions_init, family, shape)
         weights = None if self.weights_init is None else checked_weights(self.weights_init, self.n_components)
         means = None if self.means_init is None else checked_array("means", self.means_init, shape)
         return replace(settings, start=GivenStart(weights, means, covariance))
@@ -219,19 +216,14 @@ class GaussianMixture(DensityMixin, FittedMixture):
         feature_names: Any = None,
     ) -> Self:
         """A fitted model from arrays in the shapes of the fitted attributes."""
-        if np.ndim(means) != 2:
-            raise InputError(f"means has the shape {np.shape(means)}. Give one row for each component.")
-        family, shape = family_named("factor" if loadings is not None else covariance_type), np.shape(means)
-        covariance: Covariance
-        if family.form is LowRank:
-            covariance = LowRank(np.array(loadings, float, ndmin=3), np.array(noise_variances, float))
-        else:
-            covariance = checked_spread("covariances", covariances, family, *shape)
-        mixture = checked_mixture(Mixture(family, checked_weights(weights, shape[0]), np.asarray(means), covariance))
-        features = Features.unnamed(shape[1]) if feature_names is None else Features(tuple(map(str, feature_names)))
-        if len(features) != shape[1]:
-            raise InputError(f"There are {len(features)} feature names for {shape[1]} features. Give one for each.")
-        return cls.from_model(FittedModel(mixture, features))
+        arrays = {"weights_": weights, "means_": means, "covariances_": covariances}
+        arrays |= {"loadings_": loadings, "noise_variances_": noise_variances}
+        model = model_from_arrays(family_named(covariance_type if loadings is None else "factor"), arrays)
+        if feature_names is not None:
+            if len(feature_names) != len(model.features):
+                raise InputError(f"There are {len(model.features)} features. Give one name for each.")
+            model = replace(model, features=Features(tuple(map(str, feature_names))))
+        return cls.from_model(model)
 
     @classmethod
     def from_sklearn(cls, model: Any) -> Self:

@@ -139,6 +139,20 @@ def test_grid_search_finds_the_clusters():
     assert search.best_params_ == {"n_components": 3}
 
 
+@pytest.mark.parametrize("family", FOUR)
+def test_fitted_attributes_can_be_assigned(family):
+    x, _ = blobs(13, CENTRES, 100)
+    right = theirs.GaussianMixture(3, covariance_type=family, random_state=0).fit(x)
+    built = GaussianMixture(3, covariance_type=family)
+    built.weights_, built.means_, built.precisions_cholesky_ = right.weights_, right.means_, right.precisions_cholesky_
+    assert_allclose(built.predict_proba(x), right.predict_proba(x))
+    for name in ("weights_", "means_", *(() if family == "tied" else ("covariances_", "precisions_cholesky_"))):
+        setattr(built, name, getattr(built, name)[[2, 0, 1]])
+    assert_allclose(built.predict_proba(x), right.predict_proba(x)[:, [2, 0, 1]])
+    with pytest.raises(ValueError, match="read-only"):
+        built.means_[0] = 0
+
+
 def test_an_unfitted_model_says_so():
     with pytest.raises(NotFittedError):
         GaussianMixture().sample()
