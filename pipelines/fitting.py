@@ -64,6 +64,7 @@ def fit_command(args: argparse.Namespace) -> None:
 def _open(data: str, args: argparse.Namespace) -> tuple[Source, Settings]:
     source = open_data(data, **data_options(args))
     settings = _settings(args, source)
+    job.refuse_early(source, settings)
     for notice in source.notices:
         say(args, notice)
     return source, settings
@@ -94,7 +95,7 @@ def _settings(args: argparse.Namespace, source: Source) -> Settings:
         raise InputError("--unlabeled, --unlabeled-weight and --shrinkage need --labels.")
     shared = ("criterion", "algorithm", "tol", "max_iter", "n_init", "reg_covar", "seed", "missing", "device")
     settings = Settings(
-        args.components or tuple(k for k in counts if k <= max(source.n_rows, counts[0])),
+        args.components or counts,
         tuple(types or [default_type]),
         args.factors,
         init="auto" if start else args.init,

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from daskgmm.engine.graphs import is_collection
@@ -98,8 +98,11 @@ def active_client() -> "Client | None":
     """Dask's default client. There can be none before `distributed` is imported, which takes a second."""
     if "distributed" not in sys.modules:
         return None
-    from distributed import default_client
+    from distributed import default_client, get_worker
 
+    with suppress(ValueError):
+        get_worker()
+        return None  # A task that waited for other tasks could take the last free thread.
     try:
         client = default_client()
     except ValueError:

@@ -1,6 +1,6 @@
 """GaussianDiscriminant."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -113,7 +113,8 @@ class GaussianDiscriminant(ClassifierMixin, FittedMixture):
             **self._shared_settings(source), shrinkage=shrinkage, unlabeled_weight=self.unlabeled_weight
         )
         outcome = run_fit(source, settings, self.verbose and 10, self.checkpoint)
-        return self._adopt(outcome.model, outcome.state.passes)
+        facts = {**outcome.model.facts, "unlabeled": np.asarray(self.unlabeled).tolist()}
+        return self._adopt(replace(outcome.model, facts=facts), outcome.state.passes)
 
     def _adopt(self, model: FittedModel, passes: int = 0) -> Self:
         assert model.mixture.owners is not None
@@ -130,6 +131,7 @@ class GaussianDiscriminant(ClassifierMixin, FittedMixture):
         settings = model.facts["settings"]
         shrinkage = "auto" if settings["shrinkage"] is None else settings["shrinkage"]
         own = {"shrinkage": shrinkage, "unlabeled_weight": settings["unlabeled_weight"]}
+        own["unlabeled"] = model.facts.get("unlabeled")
         return cls(settings["components"][0], **own, **cls._stored(model))._adopt(model)
 
     def _labeller(self) -> _Labeller:
@@ -155,7 +157,11 @@ def _as_labels(y: Any) -> Any:
     """Labels in memory get scikit-learn's checks; a column's name or a lazy array is read with the data."""
     if y is None or isinstance(y, str) or hasattr(y, "dims") or hasattr(y, "dask"):
         return y
-    y = np.asarray(y)
+    if getattr(y, "ndim", 0) == 1 and not isinstance(y.dtype, np.dtype):
+        return y  # NumPy would turn pandas' nullable integers into floats.
+    as_given, y = y, np.asarray(y)
+    if y.dtype.kind == "U" and isinstance(as_given, list):
+        y = np.array(as_given, object)  # Or a NaN among text would become the text "nan".
     y = column_or_1d(y, warn=True) if y.ndim == 2 and y.shape[1] == 1 else y
     if y.dtype.kind == "f" and (known := y[~np.isnan(y)]).size:
         check_classification_targets(known)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from daskgmm.errors import InputError
 from daskgmm.estimators.attributes import covariance_from_precisions, model_from_arrays
@@ -228,6 +229,7 @@ class GaussianMixture(DensityMixin, FittedMixture):
     @classmethod
     def from_sklearn(cls, model: Any) -> Self:
         """From a fitted `sklearn.mixture.GaussianMixture`."""
+        check_is_fitted(model)
         names = getattr(model, "feature_names_in_", None)
         return cls.from_parameters(
             model.weights_, model.means_, model.covariances_, model.covariance_type, feature_names=names

@@ -24,7 +24,7 @@ from daskgmm.model.mixture import LOG_2PI, Mixture
 from daskgmm.model.mstep import Regularizer, maximize
 
 _FOLDS = 5
-_MOST_ROWS = 30_000
+_MOST_ROWS, _CELLS = 30_000, 1 << 19
 _POOLINGS = (0.0, 0.01, 0.05, 0.2, 0.5, 0.75, 0.9, 0.97, 1.0)
 _DECORRELATIONS = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.7, 1.0)
 
@@ -67,23 +67,18 @@ def validate(
         return guarded, {}
 
     @cache
-    def predictions(pooling: float, decorrelation: float) -> np.ndarray:
-        trial = replace(base, pooling=pooling, decorrelation=decorrelation)
-        return np.concatenate(thread_map(lambda fold: _predict(fold, trial, n_classes), folds))
-
-    truth = np.concatenate([fold.held.labels for fold in folds])
-    weights = np.concatenate([np.ones(len(f.held)) if f.held.weights is None else f.held.weights for f in folds])
-
-    def loss(pooling: float, decorrelation: float) -> float:
-        """The Brier score: smoother than accuracy, and unlike the log loss not ruled by a few confident errors."""
-        predicted = predictions(pooling, decorrelation)
-        return float(weights @ ((predicted**2).sum(1) - 2 * predicted[np.arange(len(truth)), truth]))
+    def trial(pooling: float, decorrelation: float) -> tuple[float, np.ndarray]:
+        tried = replace(base, pooling=pooling, decorrelation=decorrelation)
+        losses, guesses = zip(*thread_map(lambda fold: _judge(fold, tried, n_classes), folds), strict=True)
+        return sum(losses), np.concatenate(guesses)
 
     if shrinkage is None:
-        decorrelation = min(_DECORRELATIONS if shape.family.form is Dense else (0.0,), key=lambda d: loss(1.0, d))
-        pooling = 0.0 if shape.family.tied else min(_POOLINGS, key=lambda p: loss(p, decorrelation))
+        decorrelation = min(_DECORRELATIONS if shape.family.form is Dense else (0.0,), key=lambda d: trial(1.0, d)[0])
+        pooling = 0.0 if shape.family.tied else min(_POOLINGS, key=lambda p: trial(p, decorrelation)[0])
         regularizer = replace(base, pooling=pooling, decorrelation=decorrelation)
-    guesses = predictions(regularizer.pooling, regularizer.decorrelation).argmax(1)
+    guesses = trial(regularizer.pooling, regularizer.decorrelation)[1]
+    truth = np.concatenate([fold.held.labels for fold in folds])
+    weights = np.concatenate([fold.held.row_weights for fold in folds])
     return regularizer, {
         "accuracy": float(np.average(guesses == truth, weights=weights)),
         "confusion": np.bincount(truth * n_classes + guesses, minlength=n_classes**2).reshape(n_classes, -1).tolist(),
@@ -123,11 +118,18 @@ def _folds(shape: Shape, problem: Problem, regularizer: Regularizer, spread: np.
     return thread_map(train, range(_FOLDS))
 
 
-def _predict(fold: _Fold, regularizer: Regularizer, n_classes: int) -> np.ndarray:
+def _judge(fold: _Fold, regularizer: Regularizer, n_classes: int) -> tuple[float, np.ndarray]:
+    """The guesses, and their Brier score: smoother than accuracy, and not ruled by a few confident errors."""
     try:
-        mixture = maximize(fold.trained.statistics, fold.trained.mixture, regularizer)
-        probabilities = expect(replace(fold.held, labels=None), mixture, Wanted(probabilities=True)).probabilities
+        mixture = maximize(fold.trained.statistics, fold.trained.mixture, regularizer).factorised()
     except SingularCovariance:
-        return np.full((len(fold.held), n_classes), 10.0)  # Worse than any probabilities.
-    assert probabilities is not None
-    return class_probabilities(probabilities, mixture, n_classes)
+        return np.inf, np.zeros(len(fold.held), np.intp)
+    loss, guesses = 0.0, []
+    for block in fold.held.split(1 + _CELLS // mixture.n_components):
+        shares = expect(replace(block, labels=None), mixture, Wanted(probabilities=True)).probabilities
+        assert shares is not None
+        predicted = class_probabilities(shares, mixture, n_classes)
+        right = predicted[np.arange(len(block)), block.labels]
+        loss += block.row_weights @ (np.einsum("nc,nc->n", predicted, predicted) - 2 * right)
+        guesses.append(predicted.argmax(1))
+    return loss, np.concatenate(guesses)

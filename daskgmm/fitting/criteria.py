@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from daskgmm.fitting.events import Standing
+from daskgmm.fitting.floor import spurious_gain
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.state import Track
 from daskgmm.fitting.stopping import DROPPED, RUNNING
@@ -21,16 +22,21 @@ def information_criteria(log_likelihood: float, ambiguity: float, n_parameters: 
 
 def criteria_of(track: Track, problem: Problem) -> dict[str, float]:
     evaluation, n_rows = track.evaluation, problem.population
-    total = n_rows * problem.in_user_units(evaluation.point.score)
+    total = problem.total(evaluation.point.score)
     values = information_criteria(total, n_rows * evaluation.ambiguity, track.mixture.n_parameters, n_rows)
     if evaluation.held_out is not None:
-        values["heldout"] = -2 * n_rows * problem.in_user_units(evaluation.held_out)
+        values["heldout"] = -2 * problem.total(evaluation.held_out)
     return values
 
 
 def criterion_of(track: Track, problem: Problem) -> float:
-    values = criteria_of(track, problem)
-    return values.get(problem.settings.criterion, values["bic"])
+    """What candidates are ranked by. A component on a handful of the fitted rows earns nothing by its width."""
+    values, n_rows = criteria_of(track, problem), problem.population
+    if "heldout" in values:
+        return values["heldout"]
+    return values.get(problem.settings.criterion, values["bic"]) + 2 * n_rows * spurious_gain(
+        track.mixture, n_rows, n_rows
+    )
 
 
 def leader(tracks: tuple[Track, ...], problem: Problem) -> Track:

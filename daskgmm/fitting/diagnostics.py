@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from daskgmm.fitting.criteria import criteria_of, leader
 from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import Track
 from daskgmm.fitting.stopping import CAPPED, TROUBLE
 from daskgmm.model.covariances import Dense
@@ -73,7 +75,7 @@ def _floors(limit: np.ndarray, mixture: Mixture, problem: Problem) -> Iterator[s
     for component in components[:_MOST_LISTED]:
         mean = mixture.means[component]
         values, above = features.inverse(np.array([mean, mean + np.sqrt(mixture.variances[component])]))
-        digits = -np.ceil(np.log10(np.maximum(above - values, 1e-300))).astype(int)
+        digits = -np.round(np.log10(np.maximum(above - values, 1e-300)) + 0.1).astype(int)
         places = (
             f"{features.names[j]} = {round(float(values[j]), digits[j]):z.10g}"
             for j in np.flatnonzero(pinned[component])
@@ -104,3 +106,14 @@ def _edge(mixture: Mixture, problem: Problem) -> Iterator[str]:
             yield f"The best K, {max(counts)}, is at the edge of the range: more components may fit better."
         elif mixture.n_components == min(counts) > 1:
             yield f"The best K, {min(counts)}, is at the edge of the range: fewer components may do as well."
+
+
+def passed_over(tracks: tuple[Track, ...], problem: Problem) -> Iterator[str]:
+    name = problem.settings.criterion
+    if len(tracks) > 1 and name != "heldout":
+        lowest = min(tracks, key=lambda track: criteria_of(track, problem)[name]).mixture
+        if Shape.of(lowest) != Shape.of(leader(tracks, problem).mixture):
+            yield (
+                f"{lowest.n_components} {lowest.family.name} components have a lower {name.upper()}, but were passed "
+                "over: they owe it to components on a handful of rows."
+            )

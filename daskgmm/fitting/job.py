@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from daskgmm.engine.plan import decoded_bytes
 from daskgmm.engine.reader import Reader
 from daskgmm.engine.threads import serial_blas, thread_stream
 from daskgmm.errors import InputError
@@ -16,10 +15,11 @@ from daskgmm.fitting.loop import run_em
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.passes import HELD_OUT_ONE_IN, Passes
 from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.sampling import first_share, is_weighted, sample_size
 from daskgmm.fitting.seeding import collapse_error, first_tracks, regularization
 from daskgmm.fitting.settings import Settings, Shape
 from daskgmm.fitting.state import FitState, Track
-from daskgmm.fitting.survey import Survey, Surveyor, conclude, first_share, sample_size
+from daskgmm.fitting.survey import Survey, Surveyor, conclude
 from daskgmm.kernels.devices import describe_path, require_device
 from daskgmm.kernels.estep import warm_up
 from daskgmm.model.covariances import Dense, SingularCovariance
@@ -28,18 +28,11 @@ from daskgmm.sources.source import Source
 if TYPE_CHECKING:
     from distributed import Client
 
-_ONE_PROCESS_BYTES = 500 * 10**6
-
 
 def fits_in_sample(source: Source, settings: Settings) -> bool:
     """Whether one read is sure to be enough."""
     n_features = len(source.features)
     return source.n_rows <= sample_size(settings, settings.shapes(n_features), n_features)
-
-
-def suits_one_process(source: Source, settings: Settings) -> bool:
-    """Whether starting worker processes would take longer than they could save."""
-    return fits_in_sample(source, settings) or decoded_bytes(source) < _ONE_PROCESS_BYTES
 
 
 def task_bytes(source: Source, settings: Settings) -> int:
@@ -66,9 +59,7 @@ def fit(
         for listener in listeners:
             listener(event)
 
-    require_device(settings.device)
-    shapes = settings.shapes(len(source.features))
-    _refuse_early(source, settings, shapes)
+    refuse_early(source, settings)
     if client is not None:
         warm_up(source.dtype)
     cleaner = Cleaner(source.features.names, settings.missing, settings.unlabeled_weight)
@@ -77,10 +68,10 @@ def fit(
         passes = Passes(reader, emit, source.opening_passes if resume is None else resume.passes)
         if (state := resume) is None:
             emit(PhaseStarted("survey"))
-            state = FitState(_survey(source, settings, shapes, passes), passes.count)
+            state = FitState(_survey(source, settings, passes), passes.count)
             emit(StateReached(state))
-        survey = state.survey
-        population = survey.weight if source.weighting == "counts" or source.weighting is None else survey.n_rows
+        survey, shapes = state.survey, settings.shapes(len(source.features))
+        population = survey.n_rows if source.weighting == "relative" else survey.weight
         problem = Problem(settings, survey, population, settings.criterion == "heldout" and len(shapes) > 1)
         if path := describe_path(
             settings.device, survey.sample.rows.dtype, shapes[0].family.name, survey.n_incomplete > 0
@@ -88,47 +79,56 @@ def fit(
             emit(Notice(path))
         if not state.tracks:
             emit(PhaseStarted("starts"))
-            state = (
-                _start_classifier(state, shapes[0], problem, assess)
-                if source.labelled
-                else _start(state, shapes, problem, emit)
-            )
+            if source.labelled:
+                state = _start_classifier(state, shapes[0], problem, assess)
+            else:
+                state = _start(state, shapes, problem, emit)
             emit(StateReached(state))
         emit(PhaseStarted("iterate"))
-        if problem.holding_out and state.final is None:
-            state = run_em(state, problem, passes, emit if listeners else None)
-            winner = leader(state.tracks, problem)
-            state = replace(state, final=Track(winner.regularizer, (winner.mixture,), agreement=winner.agreement))
-        problem = replace(problem, holding_out=False)
-        outcome = Outcome(source, problem, run_em(state, problem, passes, emit if listeners else None))
+        state = _iterate(state, problem, passes, emit if listeners else None)
         emit(PhaseStarted("finish"))
-        outcome.model  # noqa: B018  Made while BLAS is still on one thread.
+        outcome = Outcome(source, replace(problem, holding_out=False), state)
+        _ = outcome.model  # Made while BLAS is still on one thread.
     return outcome
 
 
-def _refuse_early(source: Source, settings: Settings, shapes: list[Shape]) -> None:
-    if source.labelled and (len(shapes) > 1 or settings.start is not None or settings.init != "auto"):
+def _iterate(state: FitState, problem: Problem, passes: Passes, emit: Listener | None) -> FitState:
+    if problem.holding_out and state.final is None:
+        state = run_em(state, problem, passes, emit)
+        winner = leader(state.tracks, problem)
+        state = replace(state, final=Track(winner.regularizer, (winner.mixture,), agreement=winner.agreement))
+    return run_em(state, replace(problem, holding_out=False), passes, emit)
+
+
+def refuse_early(source: Source, settings: Settings) -> None:
+    """What can be told without reading the data."""
+    require_device(settings.device)
+    several = len(settings.shapes(len(source.features))) > 1
+    if source.labelled and (several or not settings.searches):
         raise InputError("With labels, give one number of components a class, one covariance type and no start.")
-    if 0 < source.n_rows < max(settings.components):
+    if several and settings.criterion == "heldout" and source.weighting == "counts":
+        raise InputError("Holding out a row would hold out all of its count. With counts, use the criterion bic.")
+    if 0 < source.n_rows < min(settings.components):
         raise _too_few_rows(source.n_rows, settings)
 
 
 def _too_few_rows(n_rows: int, settings: Settings) -> InputError:
     return InputError(
-        f"{max(settings.components)} components cannot be fitted to {n_rows} rows (n_samples = {n_rows}). "
+        f"{min(settings.components)} components cannot be fitted to {n_rows} rows (n_samples = {n_rows}). "
         "Use fewer components or more data."
     )
 
 
-def _survey(source: Source, settings: Settings, shapes: list[Shape], passes: Passes) -> Survey:
-    size = sample_size(settings, shapes, len(source.features))
-    surveyor = Surveyor(source.features, shapes[0], settings.seed, size, first_share(source, settings, size))
-    pooled = shapes[0].family.name == "tied"
-    survey = conclude(passes.read(surveyor, "survey"), source.features, pooled)
+def _survey(source: Source, settings: Settings, passes: Passes) -> Survey:
+    features, shapes = source.features, settings.shapes(len(source.features))
+    size, start = sample_size(settings, shapes, len(features)), settings.start.features if settings.start else None
+    share, weighted = first_share(source, settings, size), is_weighted(source, settings)
+    surveyor = Surveyor(features, shapes[0], settings.seed, size, share, weighted)
+    survey = conclude(passes.read(surveyor, "survey"), features, shapes[0], start)
     if len(survey.sample) < min(survey.n_rows, size / 3):  # Far more rows were left out than was allowed for.
         surveyor = replace(surveyor, share=1.1 * size / survey.n_rows)
-        survey = conclude(passes.read(surveyor, "survey"), source.features, pooled)
-    if survey.n_rows < max(settings.components):
+        survey = conclude(passes.read(surveyor, "survey"), features, shapes[0], start)
+    if survey.n_rows < min(settings.components):
         raise _too_few_rows(survey.n_rows, settings)
     if source.labelled and len(survey.classes) < 2:
         count = len(survey.classes)
@@ -137,11 +137,13 @@ def _survey(source: Source, settings: Settings, shapes: list[Shape], passes: Pas
 
 
 def _start(state: FitState, shapes: list[Shape], problem: Problem, emit: Listener) -> FitState:
-    if problem.holding_out and not max(problem.settings.components) <= len(problem.training) < len(problem.sample):
+    shapes = [shape for shape in shapes if shape.n_components <= len(problem.training)]
+    if problem.holding_out and not (shapes and len(problem.training) < len(problem.sample)):
         raise InputError(f"There are too few rows to hold out one in {HELD_OUT_ONE_IN}. Use the criterion bic.")
+    regularizer, spread = regularization(problem)
 
     def begin(shape: Shape) -> tuple[list[Track], list[str]]:
-        return first_tracks(shape, problem, *regularization(shape, problem), len(shapes))
+        return first_tracks(shape, problem, regularizer, spread, len(shapes))
 
     for done, (tracks, warnings) in enumerate(thread_stream(begin, shapes, ahead=len(shapes)), start=1):
         state = replace(state, tracks=(*state.tracks, *tracks), warnings=(*state.warnings, *warnings))
@@ -150,7 +152,7 @@ def _start(state: FitState, shapes: list[Shape], problem: Problem, emit: Listene
 
 
 def _start_classifier(state: FitState, shape: Shape, problem: Problem, assess: bool) -> FitState:
-    (regularizer, spread), shrinkage = regularization(shape, problem), problem.settings.shrinkage
+    (regularizer, spread), shrinkage = regularization(problem), problem.settings.shrinkage
     try:
         if shrinkage is None or assess:
             regularizer, validation = classes.validate(shape, problem, regularizer, spread)

@@ -14,10 +14,6 @@ _CELLS = 1 << 21
 _BIRTH_SEEDS = 12
 
 
-def _weights_of(block: Block) -> np.ndarray:
-    return np.ones(len(block)) if block.weights is None else block.weights
-
-
 def _appended(mixture: Mixture, parents: np.ndarray) -> Mixture:
     """With a copy of each parent at the end. Its arrays are new, so they can be edited."""
     return mixture.take(np.concatenate([np.arange(mixture.n_components), parents]))
@@ -51,12 +47,12 @@ def birth(mixture: Mixture, worst: Block, total_weight: float, rng: np.random.Ge
     known = expect(worst, mixture, Wanted(components=True, filled=True))
     assert known.components is not None
     assert known.filled is not None
-    order, weights = np.argsort(known.scores), _weights_of(worst) / total_weight
+    order, weights = np.argsort(known.scores), worst.row_weights / total_weight
     ranks = np.unique((len(worst) ** np.r_[0, rng.random(_BIRTH_SEEDS)]).astype(int) - 1)
     # A parent that the outliers have inflated is no guide to their width, so the heaviest stands in for some.
     seeds = np.tile(order[ranks], 2)
     parents = np.r_[known.components[order[ranks]], np.full(len(ranks), mixture.weights.argmax())]
-    means, shares = known.filled[seeds], np.full(len(seeds), weights.mean())
+    means, shares = known.filled[seeds], np.full(len(seeds), max(weights.mean(), 1e-300))
     for _ in range(3):
         odds = np.log(shares) + _log_densities(worst, mixture, parents, means) - known.scores[:, None]
         lifts = np.logaddexp(0, odds)
@@ -88,13 +84,13 @@ def removal_costs(mixture: Mixture, rows: Rows) -> tuple[np.ndarray, np.ndarray]
         others, owners, weights = (
             np.nan_to_num(result.probabilities),
             result.components,
-            _weights_of(block) / rows.weight,
+            block.row_weights / rows.weight,
         )
         others[np.arange(len(block)), owners] = 0
         losses -= weights @ np.log1p(-others)
         # Summing the others, as opposed to taking the owner from 1, keeps the cost of an isolated row.
         with np.errstate(divide="ignore"):
-            losses -= np.bincount(owners % count, weights * np.log(others.sum(1)), count)
+            losses -= np.bincount(owners % count, np.maximum(weights, 1e-300) * np.log(others.sum(1)), count)
         np.add.at(overlaps, (owners, others.argmax(1)), weights * others.max(1))
     return losses, (overlaps + overlaps.T).argmax(1)
 

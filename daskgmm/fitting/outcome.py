@@ -6,7 +6,7 @@ from typing import Any
 
 from daskgmm import __version__
 from daskgmm.fitting.criteria import criteria_of, criterion_of, leader
-from daskgmm.fitting.diagnostics import warnings_about
+from daskgmm.fitting.diagnostics import passed_over, warnings_about
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import FitState, Track
@@ -37,7 +37,7 @@ class Outcome:
 
     @property
     def sample(self) -> Block:
-        """Uniform, in random order and in the model's units; every row, if they are few."""
+        """In the model's units; every row, if they are few. `sampling.head` gives smaller samples."""
         return self.problem.survey.sample
 
     @property
@@ -47,7 +47,8 @@ class Outcome:
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [*self.state.warnings, *warnings_about(self.track, self.mixture, self.problem)]
+        about_fit = warnings_about(self.track, self.mixture, self.problem)
+        return [*self.state.warnings, *about_fit, *passed_over(self.state.tracks, self.problem)]
 
     @cached_property
     def model(self) -> FittedModel:
@@ -56,7 +57,7 @@ class Outcome:
             "settings": problem.settings.describe(),
             "converged": track.status == CONVERGED,
             "n_iter": track.n_iter,
-            "log_likelihood": problem.population * problem.in_user_units(track.evaluation.point.score),
+            "log_likelihood": problem.total(track.evaluation.point.score),
             "history": [problem.in_user_units(score) for score in track.history],
             "shrinkage": {"pooling": track.regularizer.pooling, "decorrelation": track.regularizer.decorrelation},
         }
@@ -80,7 +81,7 @@ class Outcome:
                 "n_components": shape.n_components,
                 "covariance_type": shape.family.name,
                 "n_parameters": track.mixture.n_parameters,
-                "log_likelihood": problem.population * problem.in_user_units(track.evaluation.point.score),
+                "log_likelihood": problem.total(track.evaluation.point.score),
                 **criteria_of(track, problem),
                 "behind": criterion_of(track, problem) - least,
                 "status": track.status,

@@ -68,7 +68,7 @@ class _EStep:
         if self.scaling is not None:
             block = replace(block, rows=self.scaling.forward(block.rows))
         if self.holding_seed is not None:
-            weights = np.ones(len(block)) if block.weights is None else block.weights
+            weights = block.row_weights
             held = weights * held_out_rows(block, self.holding_seed)
             block = replace(block, weights=weights - held)
         pairs = zip(self.mixtures, self.cutoffs, strict=True)

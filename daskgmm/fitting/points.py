@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from daskgmm.engine.threads import thread_map, thread_sum
+from daskgmm.fitting.sampling import head
 from daskgmm.fitting.settings import Shape
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted
@@ -80,8 +81,7 @@ class Rows:
             assert result.statistics is not None
             return Point(mixture, result.log_likelihood, result.statistics)
 
-        mixture.covariance.log_determinants  # noqa: B018  Factorised once, before the threads all try to.
-        leaves = self.leaves(mixture)
+        leaves = self.leaves(mixture.factorised())  # Once, before the threads all try to.
         return (total(leaves[0]) if len(leaves) == 1 else thread_sum(total, leaves)) * (1 / self.weight)
 
     def scores(self, mixture: Mixture) -> np.ndarray:
@@ -89,7 +89,7 @@ class Rows:
         return np.concatenate(parts)
 
     def head(self, count: int) -> Self:
-        return self if count >= len(self) else type(self)(self.block.take(slice(count)), count, self.device)
+        return self if count >= len(self) else type(self)(head(self.block, count), count, self.device)
 
     def with_exact(self, exact: Block, population: float, total_weight: float) -> Self:
         """These rows joined by some that are known in full, such as the worst explained.
@@ -99,6 +99,8 @@ class Rows:
         sampled = self.block.take(np.flatnonzero(~_among(self.block.position_array, exact.position_array)))
         if not len(exact) or not len(sampled):
             return self
-        weights = np.ones(len(sampled)) if sampled.weights is None else sampled.weights
-        sampled = replace(sampled, weights=weights * ((total_weight - exact.total_weight) / weights.sum()))
+        weights = sampled.row_weights
+        sampled = replace(
+            sampled, weights=weights * (max(total_weight - exact.total_weight, 1e-15 * total_weight) / weights.sum())
+        )
         return type(self)(concatenate([exact, sampled]), population, self.device)

@@ -49,6 +49,10 @@ class Problem:
     def in_user_units(self, score: float) -> float:
         return float(score + self.survey.log_jacobian / self.survey.weight)
 
+    def total(self, score: float) -> float:
+        """The log-likelihood of all the rows, from its mean in the model's units."""
+        return self.population * self.in_user_units(score)
+
     def rng(self, *purpose: int) -> np.random.Generator:
         """A stream of its own for each purpose, so that none depends on what ran before."""
         return np.random.default_rng([self.settings.seed, *purpose])

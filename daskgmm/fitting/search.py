@@ -9,11 +9,12 @@ import numpy as np
 from daskgmm.engine.threads import thread_map
 from daskgmm.fitting import moves
 from daskgmm.fitting.climbing import climb
+from daskgmm.fitting.floor import spurious_gain
 from daskgmm.fitting.points import Point, Rows
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.stopping import TROUBLE
 from daskgmm.model.block import Block
-from daskgmm.model.covariances import Dense, SingularCovariance
+from daskgmm.model.covariances import SingularCovariance
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.mstep import Regularizer
 
@@ -23,7 +24,6 @@ _STEP_SECONDS = 2e-4
 _WIDE = 64
 _MOST_MOVES, _WINNING_STREAK = 1000, 10  # Moves that keep succeeding may overrun their time.
 _BIRTH_ROWS = 2048
-_SPURIOUS_NATS = 10.0
 
 
 class Agreement(NamedTuple):
@@ -56,14 +56,7 @@ class Search:
         """The likelihood, less what components on a handful of rows gain merely by being narrow."""
         if point is None or not np.isfinite(point.score):
             return -np.inf
-        mixture = point.mixture
-        few = 4 * mixture.n_features - 2.5 if isinstance(mixture.covariance, Dense) else 2 * mixture.n_factors + 1.5
-        spurious = mixture.weights * len(self.rows) < (1.5 if mixture.family.tied else few)
-        if not spurious.any():
-            return point.score
-        widths = np.broadcast_to(mixture.covariance.log_determinants / 2, spurious.shape)
-        narrowness = np.maximum(mixture.weights @ widths - widths, 0)
-        return point.score - (mixture.weights * narrowness + _SPURIOUS_NATS / self.rows.population)[spurious].sum()
+        return point.score - spurious_gain(point.mixture, len(self.rows), self.rows.population)
 
     def climb_all(self, starts: Sequence[Callable[[], Mixture] | Point], iterations: int) -> list[Point]:
         """Best first, leaving out those that collapse."""

@@ -8,7 +8,7 @@ import numpy as np
 from daskgmm.errors import InputError
 from daskgmm.fitting import moves
 from daskgmm.fitting.climbing import climb
-from daskgmm.fitting.floor import column_scales, default_floor
+from daskgmm.fitting.floor import column_scales
 from daskgmm.fitting.points import Point, Rows
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.search import Agreement, Search
@@ -27,13 +27,14 @@ _WORST_ROWS = 2000
 _WIDE, _PROJECTED = 96, 48  # features
 
 
-def regularization(shape: Shape, problem: Problem) -> tuple[Regularizer, np.ndarray]:
-    """The regularizer, and each column's spread within a cluster."""
-    survey, reg_covar = problem.survey, problem.settings.reg_covar
-    scales = column_scales(survey, shape.n_components * max(len(survey.classes), 1))
-    if reg_covar is None:
-        return Regularizer(floor=default_floor(scales, shape.n_components)), scales.spread
-    return Regularizer(added=float(reg_covar)), scales.spread
+def regularization(problem: Problem) -> tuple[Regularizer, np.ndarray]:
+    """The regularizer of every candidate, and each column's spread within a cluster."""
+    survey, settings = problem.survey, problem.settings
+    most = max(settings.components)
+    scales = column_scales(survey.sample, survey.low, survey.high, most * max(len(survey.classes), 1))
+    if settings.reg_covar is None:
+        return Regularizer(floor=scales.floor(collapsible=most > 1 or not survey.classes)), scales.spread
+    return Regularizer(added=float(settings.reg_covar)), scales.spread
 
 
 def collapse_error() -> InputError:
@@ -58,7 +59,7 @@ def first_tracks(
             return _from_fixed_start(starter, problem)
         if settings.algorithm == "em":
             starts = [make() for make in _start_makers(starter, problem, settings.n_init or 1)]
-            return [Track(regularizer, (_factorised(start),)) for start in starts], []
+            return [Track(regularizer, (start.factorised(),)) for start in starts], []
     except SingularCovariance:
         raise collapse_error() from None
     return [_searched(Search(rows, regularizer), starter, problem, seconds)], []
@@ -68,11 +69,6 @@ def _race_rows(shape: Shape, n_features: int, seconds: float) -> int:
     """Enough for the model, and more where the time would still buy some 1,500 iterations."""
     affordable = int(seconds / 1500 / shape.row_seconds(n_features))
     return max(4000, affordable, 2 * shape.rows_needed(n_features), min(10 * shape.n_parameters(n_features), 20_000))
-
-
-def _factorised(mixture: Mixture) -> Mixture:
-    mixture.covariance.log_determinants  # noqa: B018  A singular start fails here, and not on a worker.
-    return mixture
 
 
 def _start_makers(starter: Starter, problem: Problem, count: int) -> list[Callable[[], Mixture]]:
@@ -87,7 +83,7 @@ def _start_makers(starter: Starter, problem: Problem, count: int) -> list[Callab
 def _from_fixed_start(starter: Starter, problem: Problem) -> tuple[list[Track], list[str]]:
     settings, survey, rng, warnings = problem.settings, problem.survey, problem.rng(), []
     start = starter.linspace(survey.high, rng) if settings.start is None else starter.completing(settings.start, rng)
-    copies = _copies(_factorised(start))
+    copies = _copies(start.factorised())
     if len(copies):
         warnings.append(f"{len(copies)} of the starting components were copies of others, and were moved apart.")
         start = moves.scatter(start, copies, starter.block, rng)

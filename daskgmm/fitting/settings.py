@@ -1,5 +1,6 @@
 """Everything that decides a fit, other than the data."""
 
+import math
 from dataclasses import dataclass, fields, replace
 from hashlib import sha256
 from numbers import Integral, Real
@@ -51,6 +52,7 @@ class GivenStart(NamedTuple):
     weights: np.ndarray | None = None
     means: np.ndarray | None = None
     covariance: Covariance | None = None
+    features: Features | None = None  # whose units the parameters are in, if they are a model's
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +120,7 @@ class Settings:
         }
         if self.start is None:
             return {**described, "start": None}
-        weights, means, covariance = self.start
+        weights, means, covariance, _ = self.start
         arrays = (weights, means, *(() if covariance is None else fields_of(covariance)))
         return {
             **described,
@@ -142,7 +144,7 @@ def start_from_model(settings: Settings, model: FittedModel, features: Features)
             f"The starting model has {mixture.n_components} components with covariance type {mixture.family.name}. "
             "Ask for the same, or start afresh."
         )
-    return replace(settings, start=GivenStart(mixture.weights, mixture.means, mixture.covariance))
+    return replace(settings, start=GivenStart(mixture.weights, mixture.means, mixture.covariance, theirs))
 
 
 def _require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
@@ -150,8 +152,8 @@ def _require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
         raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
 
 
-def _require_number(name: str, value: Any, kind: type, least: float, most: float = 1e300) -> None:
+def _require_number(name: str, value: Any, kind: type, least: float, most: float = math.inf) -> None:
     number: Any = value
-    if not isinstance(value, kind) or not least <= number <= most:
-        limits = f"of at least {least}" if most == 1e300 else f"from {least} to {most:,}"
+    if not isinstance(value, kind) or not least <= number <= most or math.isinf(number):
+        limits = f"of at least {least}" if math.isinf(most) else f"from {least} to {most:,}"
         raise InputError(f"{name} is {value!r}. Give a {'whole ' if kind is Integral else ''}number {limits}.")

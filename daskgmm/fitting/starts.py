@@ -102,7 +102,7 @@ class Starter:
             found: np.ndarray = np.zeros(len(members), np.int32)
             if (count := min(self.shape.n_components, len(members) // 2)) > 1:
                 own = points.take(members)
-                seeds = spread_seeds(own.rows[:2000], self._weights[members[:2000]], count, rng)
+                seeds = spread_seeds(own.rows[:2000], self.block.row_weights[members[:2000]], count, rng)
                 found = np.unique(kmeans(own, seeds, 8), return_inverse=True)[1]
             clusters[members] = len(owners) + found
             owners += [label] * (found.max() + 1)
@@ -117,7 +117,7 @@ class Starter:
 
     def completing(self, given: GivenStart, rng: np.random.Generator) -> Mixture:
         """The user's parameters; those left out come from the rows nearest to each mean."""
-        weights, means, covariance = given
+        weights, means, covariance, _ = given
         if weights is None or means is None or covariance is None:
             if means is None:
                 clusters = self._cluster(*_VARIED[0], rng)
@@ -157,12 +157,8 @@ class Starter:
         return centred
 
     @cached_property
-    def _weights(self) -> np.ndarray:
-        return np.ones(len(self.block)) if self.block.weights is None else self.block.weights
-
-    @cached_property
     def _deviations(self) -> np.ndarray:
-        shares = self._weights / self._weights.sum()
+        shares = self.block.row_weights / self.block.row_weights.sum()
         squares = np.einsum("nd,nd,n->d", self._centred, self._centred, shares)
         deviations = np.sqrt(np.maximum(squares - (shares @ self._centred) ** 2, 0))
         return np.where(deviations > 0, deviations, self.spread)
@@ -185,7 +181,7 @@ class Starter:
         points, count = self._in_units(units), self.shape.n_components
         head = slice(max(2000, 6 * count))
         if spread_out:
-            return kmeans(points, spread_seeds(points.rows[head], self._weights[head], count, rng), iterations)
+            return kmeans(points, spread_seeds(points.rows[head], self.block.row_weights[head], count, rng), iterations)
         return kmeans(points, points.rows[rng.choice(len(points), count, replace=count > len(points))], iterations)
 
     def from_clusters(self, clusters: np.ndarray, regularizer: Regularizer, rng: np.random.Generator) -> Mixture:

@@ -41,8 +41,7 @@ def _cap(problem: Problem, default: int) -> int:
 def _textbook(track: Track, problem: Problem) -> Track:
     point, tol, gains = track.evaluation.point, problem.settings.tol, np.diff(track.history[-9:]).tolist()
     try:
-        mixture = maximize(point.statistics, point.mixture, track.regularizer)
-        mixture.covariance.log_determinants  # noqa: B018  Fails here, and not on a worker.
+        mixture = maximize(point.statistics, point.mixture, track.regularizer).factorised()
     except SingularCovariance:
         return replace(track, status=TROUBLE)
     if tol is None:

@@ -59,6 +59,7 @@ def quantiles_of(scores: np.ndarray, weights: np.ndarray | None) -> Quantiles:
     shares = np.arange(1.0, len(order) + 1) if weights is None else np.cumsum(weights[order])
     levels = np.concatenate([ordered[:1], (ordered[:-1] + ordered[1:]) / 2, ordered[-1:]])
     shares = np.concatenate([shares[:1] / 2, shares]) / shares[-1]
+    shares, levels = shares[shares > 1e-15], levels[shares > 1e-15]  # Weights may be vanishingly small.
     if len(shares) <= _TABLE_ROWS:
         return Quantiles(shares, levels)
     wanted = np.concatenate([np.geomspace(shares[0], 0.1, _TABLE_ROWS // 2), np.linspace(0.1, 1, _TABLE_ROWS // 2)])

@@ -11,10 +11,17 @@ from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 
+_CELLS = 1 << 20
+
 
 def class_probabilities(probabilities: np.ndarray, mixture: Mixture, n_classes: int) -> np.ndarray:
     assert mixture.owners is not None
-    return probabilities @ (mixture.owners[:, None] == np.arange(n_classes)).astype(probabilities.dtype)
+    if np.array_equal(mixture.owners, np.arange(n_classes)):
+        return probabilities
+    order, totals = np.argsort(mixture.owners), np.zeros((len(probabilities), n_classes), probabilities.dtype)
+    present, starts = np.unique(mixture.owners[order], return_index=True)
+    totals[:, present] = np.add.reduceat(probabilities[:, order], starts, axis=1)
+    return totals
 
 
 def anomaly_scores(model: FittedModel, block: Block) -> np.ndarray:
@@ -44,6 +51,9 @@ class Scorer:
 
     def __call__(self, block: Block) -> dict[str, np.ndarray]:
         model, features, flagging = self.model, self.model.features, self.anomaly_rate is not None
+        if model.classes and len(block) > (most := 1 + _CELLS // model.mixture.n_components):
+            parts = [self(part) for part in block.split(most)]  # Classes need every component's probability.
+            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         classifying = bool(model.classes) and (self.components or self.probabilities)
         wanted = Wanted(
             components=self.components or flagging,

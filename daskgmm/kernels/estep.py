@@ -100,8 +100,7 @@ def _redo(block: Block, unscored: np.ndarray, mixture: Mixture, wanted: Wanted, 
         result.probabilities[np.concatenate(hopeless)] = np.nan
 
 
-def warm_up(dtype: np.dtype, gaps: bool = False) -> None:
+def warm_up(dtype: np.dtype) -> None:
     """Compile the kernels, or load them from the cache, before several workers race to."""
     mixture = Mixture(FAMILIES["full"], np.ones(1), np.zeros((1, 2)), Dense(np.eye(2)[None]))
-    rows = np.array([[0, np.nan if gaps else 0]], dtype)
-    expect(Block(rows, range(1)), mixture, Wanted(statistics=True))
+    expect(Block(np.zeros((1, 2), dtype), range(1)), mixture, Wanted(statistics=True))

@@ -40,7 +40,7 @@ def _prepare(mixture: Mixture) -> _Prepared:
 
 def sweep_factors(block: Block, mixture: Mixture, wanted: Wanted) -> Expectation:
     covariance, noise_only, centre, projectors, projected_means = _prepare(mixture)
-    n_components, n_features, n_factors = covariance.loadings.shape
+    n_components, n_factors = mixture.n_components, mixture.n_factors
     centred = block.rows - centre
     whitened = (centred @ projectors - projected_means).reshape(len(block), n_components, n_factors)
     offsets = (np.einsum("nkq,nkq->nk", whitened, whitened) - covariance.inner.log_determinants) / 2

@@ -49,6 +49,10 @@ class Block:
         return np.arange(places.start, places.stop, places.step) if isinstance(places, range) else places
 
     @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
     def total_weight(self) -> float:
         return float(len(self) if self.weights is None else self.weights.sum())
 
@@ -101,7 +105,7 @@ def concatenate(blocks: list[Block]) -> Block:
     return Block(
         np.concatenate([block.rows for block in blocks]),
         np.concatenate([block.position_array for block in blocks]),
-        np.concatenate([np.ones(len(b)) if b.weights is None else b.weights for b in blocks]) if weighted else None,
+        np.concatenate([block.row_weights for block in blocks]) if weighted else None,
         np.concatenate(labels) if labels else None,
         classes,
     )

@@ -53,6 +53,11 @@ class Mixture:
         """Each weighted component's log-density at its own mean."""
         return np.log(self.weights) - (self.covariance.log_determinants + self.n_features * LOG_2PI) / 2
 
+    def factorised(self) -> Self:
+        """Raises SingularCovariance now, and not later on a worker."""
+        _ = self.covariance.log_determinants
+        return self
+
     def entry(self, component: int) -> int:
         """Where a component's covariance is held."""
         return 0 if self.family.tied else component

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from daskgmm.engine.threads import serial_blas, thread_map
+from daskgmm.fitting.sampling import head
 from daskgmm.fitting.settings import Shape
 from daskgmm.inference.anomalies import oddest_features
 from daskgmm.inference.scoring import anomaly_scores
@@ -34,19 +35,19 @@ def digest(
     grid: Grid | None = None,
     features: Sequence[int] | None = None,
 ) -> ReportData:
-    """`sample` is a shuffled, uniform part of `n_rows` rows, and `worst` the least likely of them all, if known."""
+    """`sample` is a sample of `n_rows` rows, and `worst` the least likely of them all, if known."""
     mixture, sample = model.mixture, replace(sample, labels=None)
     columns = telling_features(mixture, MOST_HISTOGRAMS) if features is None else features
-    head, scored = sample.take(slice(_HISTOGRAM_ROWS)), _affordable(sample, mixture, _SCORING_SECONDS)
+    binned, scored = head(sample, _HISTOGRAM_ROWS), _affordable(sample, mixture, _SCORING_SECONDS)
     with serial_blas():
-        histograms = [_histogram(head, int(column), mixture) for column in columns]
+        histograms = [_histogram(binned, int(column), mixture) for column in columns]
         cloud, atlas = _cloud(scored, mixture, features), None
         if grid is not None:
             parts = thread_map(lambda block: _components(block, mixture), scored.split(len(scored) // 8 + 1))
             atlas = atlas_of(grid, scored.position_array, np.concatenate(parts), len(scored) / n_rows, mixture)
         suspects = scored if worst is None else _affordable(worst, mixture, _SCORING_SECONDS / 3)
         oddities = _oddities(model, suspects, len(scored) if worst is None else n_rows, grid)
-    return ReportData(len(head), histograms, cloud, oddities, atlas)
+    return ReportData(len(binned), histograms, cloud, oddities, atlas)
 
 
 def digest_without_data(model: FittedModel, features: Sequence[int] | None = None) -> ReportData:

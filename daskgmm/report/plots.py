@@ -11,6 +11,7 @@ from typing import Any
 from daskgmm.engine.reader import Reader, active_client
 from daskgmm.errors import InputError
 from daskgmm.fitting.cleaning import Cleaner
+from daskgmm.fitting.sampling import standing_for
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.survey import Surveyor
 from daskgmm.model.features import Features
@@ -117,10 +118,11 @@ def _column(features: Features, feature: str | int) -> int:
 def _sampled(model: FittedModel, X: Any, columns: list[int] | None) -> ReportData:
     source, names = open_for_model(X, model.features), model.features.names
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(names))
-    surveyor = Surveyor(Features(names), Shape.of(model.mixture), 0, size, 1.0)
+    surveyor = Surveyor(Features(names), Shape.of(model.mixture), 0, size, 1.0, source.weighting is not None)
     client = None if source.in_memory else active_client()
     with Reader(source, client=client, prepare=Cleaner(names, "marginalize", 1.0), cache=False) as reader:
         tally = reader.reduce(surveyor, "survey")
     if not (n_rows := int(tally.counts[0])):
         raise InputError(f"{source.name} has no rows with anything observed. Check the data and its options.")
-    return digest(model, tally.sample.in_order(), n_rows, grid=source.grid, features=columns)
+    sample = standing_for(tally.sample.in_order(), tally.sums[0])
+    return digest(model, sample, n_rows, grid=source.grid, features=columns)

@@ -6,9 +6,9 @@ import zipfile
 from typing import Any
 
 import numpy as np
-from fsspec.core import url_to_fs
 
 from daskgmm.errors import InputError
+from daskgmm.sources.files import locate
 from daskgmm.storage.atomic import atomic_write
 
 FORMAT_VERSION = 1
@@ -22,12 +22,12 @@ def write_archive(path: Location, kind: str, header: dict[str, Any], arrays: dic
 
 
 def read_archive(path: Location, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    filesystem, location = url_to_fs(os.fspath(path))
+    filesystem, location = locate(path)
     try:
         with filesystem.open(location, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
             arrays = dict(stored)
         version, header = int(arrays.pop("format_version")), json.loads(str(arrays.pop("header")))
-    except FileNotFoundError:
+    except (FileNotFoundError, IsADirectoryError):
         raise InputError(f"There is no {kind} at {location}. Check the path.") from None
     except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile):
         raise InputError(f"{location} is damaged, or is not a daskgmm {kind}. Check the path.") from None

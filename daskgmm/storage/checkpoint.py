@@ -8,7 +8,6 @@ from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
-from fsspec.core import url_to_fs
 
 from daskgmm.errors import InputError
 from daskgmm.fitting.events import Event, StateReached
@@ -24,6 +23,7 @@ from daskgmm.model.features import Features, Transform
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.mstep import Regularizer
 from daskgmm.model.statistics import Statistics
+from daskgmm.sources.files import locate
 from daskgmm.sources.source import Source
 from daskgmm.storage.archive import Location, read_archive, write_archive
 
@@ -100,13 +100,13 @@ class Checkpoint:
     @classmethod
     def remove(cls, path: Location) -> None:
         for file in cls.files(path):
-            filesystem, location = url_to_fs(file)
+            filesystem, location = locate(file)
             if filesystem.exists(location):
                 filesystem.rm_file(location)
 
     def load(self) -> FitState | None:
         """The state to resume from, if there is one. One from other data or settings is refused."""
-        filesystem, location = url_to_fs(self._path)
+        filesystem, location = locate(self._path)
         if filesystem.exists(location):
             self._saved = FitState(**self._read(self._path), survey=self._read(self._survey_path))
         return self._saved
@@ -145,7 +145,7 @@ class Checkpoint:
         ]
         if differences:
             raise InputError(
-                f"The checkpoint {url_to_fs(path)[1]} is from another fit: {'; '.join(differences)}. "
+                f"The checkpoint {locate(path)[1]} is from another fit: {'; '.join(differences)}. "
                 "Repeat that fit to resume it, or start afresh: --overwrite, another folder, or delete the checkpoint."
             )
         return _decode(header["value"], arrays)

@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 import numpy as np
-from fsspec.core import url_to_fs
 
 from daskgmm.errors import InputError
 from daskgmm.model.covariances import Covariance, LowRank, fields_of
@@ -13,6 +12,7 @@ from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel, GapScales, Quantiles
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.validation import checked_mixture
+from daskgmm.sources.files import locate
 from daskgmm.storage.archive import Location, read_archive, write_archive
 
 MODEL_NAME = "model.npz"
@@ -42,7 +42,7 @@ def save_model(model: FittedModel, path: Location) -> None:
 
 def load_model(path: Location) -> FittedModel:
     """From a model file or a run folder."""
-    filesystem, location = url_to_fs(os.fspath(path))
+    filesystem, location = locate(path)
     if filesystem.isdir(location):
         if not filesystem.exists(f"{location}/{MODEL_NAME}"):
             raise InputError(

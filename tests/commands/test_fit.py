@@ -131,6 +131,7 @@ def test_a_model_at_an_unknown_kind_of_url_is_bad_input(words, table):
         ("events.parquet --init nowhere", "neither a model nor one of"),
         ("events.parquet --transform x=log", "log needs values above 0"),
         ("events.parquet --where x>1000", "no row of events.parquet passes"),
+        ("events.parquet --labels x", "Name a column of classes"),
         ("events.parquet --labels kind -k 1:3", "With labels"),
         ("events.parquet --unlabeled-weight 1", "need --labels"),
         ("events.parquet --unlabeled p", "need --labels"),

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskgmm import GaussianMixture, open_data, select_model
@@ -140,3 +141,11 @@ def test_held_out_likelihood_punishes_overfitting():
 def test_remaining_gain_sees_a_slow_decay():
     gains = 1e-5 * 0.995 ** np.arange(3000)
     assert_allclose(remaining_gain(list(gains[:50])), gains[50:].sum(), rtol=0.05)
+
+
+def test_a_fit_inside_a_task_does_not_wait_for_the_cluster():
+    x, _ = blobs(7, [[0, 0], [9, 0]], 100)
+    options = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    with Client(n_workers=1, threads_per_worker=1, **options) as client:
+        weights = client.submit(lambda rows: GaussianMixture(2).fit(rows).weights_, x).result(timeout=60)
+    assert_allclose(weights, 0.5)

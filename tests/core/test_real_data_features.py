@@ -67,6 +67,7 @@ def test_counts_add_to_n_and_weights_do_not():
 
 
 @pytest.mark.parametrize(("rows", "features", "factors"), [(2000, 12, 3), (150, 400, 5)])
+@pytest.mark.filterwarnings("ignore:FactorAnalysis did not converge")
 def test_one_factor_component_is_factor_analysis(rows, features, factors):
     rng = np.random.default_rng(4)
     x = rng.normal(size=(rows, factors)) @ rng.normal(size=(factors, features))
@@ -196,3 +197,44 @@ def test_the_odd_feature_is_named(family):
     result = Scorer(model.model_, anomaly_rate=0.001)(Block(rows, range(4)))
     assert_array_equal(result["odd_feature"], [-1, 2, 3, -1])
     assert_array_equal(result["anomaly"], [False, True, True, False])
+
+
+def test_a_few_heavy_rows_among_many_get_their_component():
+    x, _ = blobs(15, [[0, 0], [6, 0]], 300_000)
+    weights = np.ones(len(x))
+    x[:30], weights[:30] = np.random.default_rng(15).normal([3, 2], 0.5, (30, 2)), 3e4
+    model = GaussianMixture(3).fit(x, sample_weight=weights)
+    assert_allclose(model.weights_, [0.6, 0.2, 0.2], atol=0.01)
+    assert_allclose(model.means_[0], x[:30].mean(0), atol=0.02)
+
+
+def test_a_density_on_a_grid_as_weights():
+    grid = np.indices((700, 700)).reshape(2, -1).T / 7.0
+    centres = np.array([[20, 20], [26, 20], [20, 27], [70, 60]])
+    density = np.exp(-((grid[:, None] - centres) ** 2).sum(2) / 2) @ [4, 3, 2, 1]
+    model = GaussianMixture(4).fit(grid, sample_weight=density)
+    assert_allclose(model.means_, centres, atol=0.01)
+    assert np.isfinite(model.anomaly_threshold(0.01))
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_a_column_with_few_values_keeps_its_own_scale():
+    x, labels = blobs(16, [[0, 1000], [9, 1050]], 150_000)
+    x[60:, 1] = np.nan
+    start = {"means_init": [x[:60][labels[:60] == k].mean(0) for k in (0, 1)], "precisions_init": np.ones((2, 2))}
+    assert GaussianMixture(2, covariance_type="diag", max_iter=2, **start).fit(x).covariances_.max() < 2
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_a_warm_start_keeps_its_standardized_units():
+    x, _ = blobs(17, CENTRES, 200)
+    model, part = GaussianMixture(3, warm_start=True).fit(open_data(x, transform="*=standardize")), x[x[:, 0] > 1]
+    before = model.score(part)
+    assert_allclose(model.set_params(max_iter=0).fit(open_data(part, transform="*=standardize")).score(part), before)
+
+
+@pytest.mark.parametrize("kind", [list, lambda labels: pd.Series(labels).map({"a": 1, "b": 2}).astype("Int64")])
+def test_absent_labels_are_no_class(kind):
+    x, y = blobs(18, CENTRES, 50)
+    model = GaussianDiscriminant().fit(x, kind([["a", "b", np.nan][label] for label in y]))
+    assert [str(label) for label in model.classes_] in (["a", "b"], ["1", "2"])

@@ -1,0 +1,52 @@
+"""The sample: how large it is, which rows enter it, and what each of them stands for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from daskgmm.fitting.settings import Settings, Shape
+from daskgmm.kernels.hashing import row_keys
+from daskgmm.model.block import Block
+from daskgmm.sources.source import Source
+
+_SAMPLE_BYTES = 96 * 10**6
+
+
+def sample_size(settings: Settings, shapes: list[Shape], n_features: int) -> int:
+    """It follows the model, not the data. Plain EM needs a sample only for its start."""
+    parameters = max(shape.n_parameters(n_features) for shape in shapes)
+    useful = 50_000 if settings.algorithm == "em" else min(max(200_000, 200 * parameters), 500_000)
+    needed = max(shape.rows_needed(n_features) for shape in shapes)
+    return max(min(useful, _SAMPLE_BYTES // (8 * n_features + 16)), needed)
+
+
+def is_weighted(source: Source, settings: Settings) -> bool:
+    return source.weighting is not None or (source.labelled and settings.unlabeled_weight > 0)
+
+
+def first_share(source: Source, settings: Settings, size: int) -> float:
+    """The share of rows that are candidates for the sample, with a margin for those that may be left out."""
+    if source.filtered or is_weighted(source, settings):
+        return 1.0
+    margin = 8 if source.grid is not None or source.labelled or settings.missing == "drop" else 1.1
+    return min(1.0, margin * size / max(source.n_rows, 1))
+
+
+def priorities(block: Block, seed: int, weighted: bool) -> np.ndarray:
+    """The rows with the lowest are sampled. A row's chance follows its weight, so no heavy one is missed."""
+    keys = row_keys(block, seed)
+    return np.log(keys + 1.0) - np.log(block.row_weights) if weighted else keys
+
+
+def standing_for(sample: Block, total_weight: float) -> Block:
+    """With its weights raised to the one least value at which they add up to the total (priority sampling)."""
+    if sample.weights is None:
+        return sample
+    levels = np.append(np.sort(sample.weights), total_weight)
+    totals = np.arange(len(levels)) * levels + np.append(np.cumsum(levels[-2::-1])[::-1], 0)
+    return replace(sample, weights=np.maximum(sample.weights, np.interp(total_weight, totals, levels)))
+
+
+def head(sample: Block, count: int) -> Block:
+    """A smaller sample of the same data."""
+    return sample if count >= len(sample) else standing_for(sample.take(slice(count)), sample.total_weight)
