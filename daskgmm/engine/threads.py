@@ -83,5 +83,7 @@ def thread_stream(function: Callable[[Item], Result], items: Sequence[Item], ahe
 
 def thread_sum(function: Callable[[Item], Result], items: Sequence[Item]) -> Result:
     """`tree_sum` of `function` over the items."""
+    if len(items) == 1:
+        return function(items[0])
     runs = aligned_runs(len(items), 8 * CPU_COUNT)
     return tree_sum(thread_stream(lambda run: tree_sum(function(items[index]) for index in run), runs, 2 * CPU_COUNT))

@@ -82,7 +82,7 @@ class Rows:
             return Point(mixture, result.log_likelihood, result.statistics)
 
         leaves = self.leaves(mixture.factorised())  # Once, before the threads all try to.
-        return (total(leaves[0]) if len(leaves) == 1 else thread_sum(total, leaves)) * (1 / self.weight)
+        return thread_sum(total, leaves) * (1 / self.weight)
 
     def scores(self, mixture: Mixture) -> np.ndarray:
         parts = thread_map(lambda block: expect(block, mixture, Wanted(), self.device).scores, self.leaves(mixture))

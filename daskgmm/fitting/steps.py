@@ -1,8 +1,7 @@
 """What a run of EM does with the result of a pass: textbook EM, or one of the two accelerated kinds."""
 
 from dataclasses import replace
-
-import numpy as np
+from itertools import pairwise
 
 from daskgmm.fitting.climbing import climb
 from daskgmm.fitting.correction import corrected_step, next_damping
@@ -39,7 +38,11 @@ def _cap(problem: Problem, default: int) -> int:
 
 
 def _textbook(track: Track, problem: Problem) -> Track:
-    point, tol, gains = track.evaluation.point, problem.settings.tol, np.diff(track.history[-9:]).tolist()
+    point, tol, gains = (
+        track.evaluation.point,
+        problem.settings.tol,
+        [after - before for before, after in pairwise(track.history[-9:])],
+    )
     try:
         mixture = maximize(point.statistics, point.mixture, track.regularizer).factorised()
     except SingularCovariance:

@@ -18,6 +18,7 @@ from daskgmm.model.statistics import Statistics
 
 # Further out, float32 squares come near overflow.
 _LOWEST_SCORE = {4: -1e8, 8: -np.inf}
+ROUNDING = {4: 2.0**-24, 8: 2.0**-53}
 _NO_FLOATS, _NO_CODES, _NO_INDICES = np.empty(0), np.empty(0, np.int32), np.empty(0, np.intp)
 _NO_MOMENTS = (_NO_FLOATS, np.empty((0, 0)), np.empty((0, 0, 0)))
 
@@ -117,7 +118,7 @@ def prepare(mixture: Mixture, dtype: np.dtype) -> Prepared:
         rounded_peaks = peaks.astype(dtype)
         peak_errors = peaks - rounded_peaks
     # All that is skipped adds up to less than one rounding of the component's mass.
-    negligible = mixture.weights * (np.finfo(dtype).eps / 2)
+    negligible = mixture.weights * ROUNDING[dtype.itemsize]
     owners = _NO_CODES if mixture.owners is None else mixture.owners.astype(np.int32)
     lowest = _LOWEST_SCORE[dtype.itemsize]
     terms = Terms(
@@ -152,9 +153,9 @@ def sweep(
     """The E-step in the precision of the rows. Rows with gaps that `gaps` does not fill are left unscored."""
     rows, weights, dtype = block.rows, block.weights, block.rows.dtype
     (n_rows, n_features), n_components = rows.shape, mixture.n_components
-    if ("cpu", dtype) not in mixture.prepared:
-        mixture.prepared["cpu", dtype] = prepare(mixture, dtype)
-    terms, layout, anchor, peak_errors = mixture.prepared["cpu", dtype]
+    if (prepared := mixture.prepared.get(dtype.char)) is None:
+        prepared = mixture.prepared[dtype.char] = prepare(mixture, dtype)
+    terms, layout, anchor, peak_errors = prepared
 
     unit = weight_unit(weights)
     none = np.empty((0, 0), dtype)
@@ -181,7 +182,7 @@ def sweep(
     arguments = (batch, terms, _scratch(layout, n_features, n_components, dtype), results)
     _entry_point(arguments)(*arguments)
 
-    result = Expectation(results.scores, weighted_total(results.scores, weights), unit * results.ambiguity[0])
+    result = Expectation(results.scores, weighted_total(results.scores, weights), unit * results.ambiguity.item())
     result.components = results.components if wanted.components else None
     result.probabilities = results.probabilities if wanted.probabilities else None
     if wanted.statistics:

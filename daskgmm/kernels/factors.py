@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskgmm.kernels.cpu import sweep, weight_unit
+from daskgmm.kernels.cpu import ROUNDING, sweep, weight_unit
 from daskgmm.kernels.gaps import runs_of, sweep_diagonal_gaps, weighted_shares
 from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.model.block import Block
@@ -51,7 +51,7 @@ def sweep_factors(block: Block, mixture: Mixture, wanted: Wanted) -> Expectation
         shares = weighted_shares(result, block)
         weighted = whitened * shares[:, :, None]
         totals = weighted.sum(0)[:, None, :]
-        negligible = np.finfo(float).eps / 2 * weight_unit(block.weights) * mixture.weights
+        negligible = ROUNDING[8] * weight_unit(block.weights) * mixture.weights
         cross = _cross_moments(centred, weighted, shares > negligible)
         cross -= (mixture.means - centre)[:, :, None] * totals
         squares = weighted.transpose(1, 2, 0) @ whitened.transpose(1, 0, 2)

@@ -1,5 +1,6 @@
 """What an E-step is asked for, and what it gives."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -66,4 +67,4 @@ def weighted_total(scores: np.ndarray, weights: np.ndarray | None) -> float:
     """The sum of the scores that are not NaN."""
     terms = scores if weights is None else scores * weights
     total = terms.sum()
-    return float(np.nansum(terms) if np.isnan(total) else total)
+    return float(np.nansum(terms) if math.isnan(total) else total)

@@ -36,7 +36,14 @@ def _whiten(mixture: Mixture) -> _Whitened:
 
 
 def whitening_once_pays(mixture: Mixture, dtype: np.dtype) -> bool:
-    if mixture.family.name != "tied" or mixture.n_features < 12 or mixture.n_components < 8:
+    n_components, n_features = mixture.means.shape
+    # With less to save than this, the trips through memory around BLAS cost more.
+    if (
+        mixture.family.name != "tied"
+        or n_features < 12
+        or n_components < 4
+        or mixture.means.size * dtype.itemsize < 2048
+    ):
         return False
     return _whiten(mixture).reach < _FARTHEST_SQUARED[dtype.itemsize]
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Statistics:
     """Sums over rows of r, r·d and r·ddᵀ in float64, with r a weighted responsibility and d = x - anchor.
 
@@ -28,9 +28,9 @@ class Statistics:
 
     def __post_init__(self) -> None:
         # One memory layout, or sums could round differently after a trip through a checkpoint or the network.
-        for name, array in vars(self).items():
-            if array is not None and not array.flags.c_contiguous:
-                object.__setattr__(self, name, np.ascontiguousarray(array))
+        self.anchor, self.first = np.ascontiguousarray(self.anchor), np.ascontiguousarray(self.first)
+        self.second = np.ascontiguousarray(self.second)
+        self.latent = None if self.latent is None else np.ascontiguousarray(self.latent)
 
     def __add__(self, other: Self) -> Self:
         other = other.about(self.anchor)

@@ -117,7 +117,7 @@ def test_any_shape(family, shape, flags, dtype, separation, order):
         ("full", (1200, 3, 2), 2),
         ("full", (600, 3, 19), 1),
         ("full", (600, 4, 35), 20),
-        ("tied", (200, 9, 14), 3),
+        ("tied", (80, 13, 41), 3),
         ("diag", (300, 5, 70), 20),
         ("diag", (1100, 2, 3), 1),
     ],
@@ -147,7 +147,7 @@ def test_other_vector_widths(processor, tmp_path):
 
 @pytest.mark.parametrize("family", ["full", "tied", "diag"])
 def test_float32_is_accurate_at_a_large_offset(family):
-    block, mixture = make_case(4, family, (500, 8, 12))
+    block, mixture = make_case(4, family, (60, 16, 32))
     mixture = replace(mixture, means=mixture.means + 1e5)
     check_against_reference(replace(block, rows=(block.rows + 1e5).astype("f4")), mixture, 1e-4)
 
@@ -174,7 +174,7 @@ def test_nearly_collinear_float32_rows_keep_their_thin_direction():
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_empty_block_adds_nothing(family):
-    block, mixture = make_case(7, family, (10, 8, 12), weighted=True)
+    block, mixture = make_case(7, family, (10, 16, 16), weighted=True)
     result = expect(block.take(slice(0)), mixture, EVERYTHING)
     assert result.probabilities.shape == (0, 8)
     assert result.log_likelihood == result.statistics.mass.sum() == 0
