@@ -176,7 +176,7 @@ def test_nearly_collinear_float32_rows_keep_their_thin_direction():
 def test_an_empty_block_adds_nothing(family):
     block, mixture = make_case(7, family, (10, 16, 16), weighted=True)
     result = expect(block.take(slice(0)), mixture, EVERYTHING)
-    assert result.probabilities.shape == (0, 8)
+    assert result.probabilities.shape == (0, 16)
     assert result.log_likelihood == result.statistics.mass.sum() == 0
 
 
