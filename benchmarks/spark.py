@@ -33,7 +33,7 @@ def spark(path: str, columns: list[str], count: int) -> tuple[float, float, int]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rows", type=int, default=3_000_000)
     parser.add_argument("--features", type=int, default=16)
     parser.add_argument("-k", "--components", type=int, default=16)
     args = parser.parse_args()

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 SMALL_BYTES = 500_000_000  # Less than this is done before worker processes would have started.
+LARGE_MODEL_BYTES = 16_000_000  # Each process would hold its own copies, and the kernels leave the GIL idle anyway.
 
 
 class Work(NamedTuple):
@@ -24,7 +25,8 @@ class Work(NamedTuple):
 
     @property
     def small(self) -> bool:
-        return decoded_bytes(self.source) + self.written_bytes < SMALL_BYTES
+        """Whether the threads of this process suit it better than worker processes."""
+        return decoded_bytes(self.source) + self.written_bytes < SMALL_BYTES or self.extra_bytes > LARGE_MODEL_BYTES
 
     def local_plan(self, args: argparse.Namespace) -> Plan:
         limits = {"workers": args.workers, "memory_limit": args.memory_limit, "small": self.small}
