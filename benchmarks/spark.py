@@ -1,6 +1,7 @@
 """From Parquet to a converged model, beside Spark MLlib on the same cores. It needs pyspark and Java.
 
 Both use their defaults. Ours is the whole command, start-up and report included; Spark's start-up is left out.
+Spark's parameters are scored here, because the likelihood that it reports is not exact for small densities.
 """
 
 import argparse
@@ -13,10 +14,11 @@ import time
 
 import pandas as pd
 
+import daskgmm
 from benchmarks.mixtures import draw_rows
 
 
-def spark(path: str, columns: list[str], count: int) -> tuple[float, float, int]:
+def spark(path: str, columns: list[str], count: int) -> tuple[float, daskgmm.GaussianMixture, int]:
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     from pyspark.ml.clustering import GaussianMixture
     from pyspark.ml.feature import VectorAssembler
@@ -27,8 +29,11 @@ def spark(path: str, columns: list[str], count: int) -> tuple[float, float, int]
     with SparkSession.builder.master("local[*]").config(map=options).getOrCreate() as session:
         began = time.perf_counter()
         rows = VectorAssembler(inputCols=columns, outputCol="features").transform(session.read.parquet(path))
-        summary = GaussianMixture(k=count, seed=0).fit(rows.select("features")).summary
-        return time.perf_counter() - began, summary.logLikelihood, summary.numIter
+        model = GaussianMixture(k=count, seed=0).fit(rows.select("features"))
+        seconds, parts = time.perf_counter() - began, model.gaussiansDF.collect()
+        means, covariances = [part.mean.toArray() for part in parts], [part.cov.toArray() for part in parts]
+        fitted = daskgmm.GaussianMixture.from_parameters(model.weights, means, covariances)
+        return seconds, fitted, model.summary.numIter
 
 
 def main() -> None:
@@ -59,9 +64,9 @@ def main() -> None:
             f"daskgmm: {seconds:.1f} s, {ours['passes']} passes, {ours['log_likelihood'] / args.rows:.5f} nats a row",
             flush=True,
         )
-        theirs, likelihood, iterations = spark(path, columns, args.components)
+        theirs, fitted, iterations = spark(path, columns, args.components)
         print(
-            f"Spark: {theirs:.1f} s, {iterations} iterations, {likelihood / args.rows:.5f} nats a row; "
+            f"Spark: {theirs:.1f} s, {iterations} iterations, {fitted.score(rows):.5f} nats a row; "
             f"{theirs / seconds:.0f}x"
         )
 

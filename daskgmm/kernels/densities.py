@@ -9,6 +9,8 @@ from numpy import ndarray
 from daskgmm.kernels.jit import stage
 from daskgmm.kernels.simd import SPAN, at, lanes, load, splat, store
 
+_STRIP_FEATURES = 64
+
 
 @stage
 def dense_log_joint(
@@ -63,9 +65,10 @@ def diagonal_log_joint(
 ) -> None:
     """peak - |s∘(x - μ)|² for components first to last. A strip of rows stays in cache for all of them."""
     for t in range(0, width, SPAN * lanes(columns)):
-        for k in range(first, last):
-            total = splat(columns, at(peaks, k))
-            for j in range(scales.shape[2]):
-                y = (load(columns, j, t) - at(anchors, k, j)) * at(scales, k, 0, j) + at(biases, k, j)
-                total -= y * y
-            store(total, out, k, t)
+        for start in range(0, scales.shape[2], _STRIP_FEATURES):
+            for k in range(first, last):
+                total = load(out, k, t) if start else splat(columns, at(peaks, k))
+                for j in range(start, min(start + _STRIP_FEATURES, scales.shape[2])):
+                    y = (load(columns, j, t) - at(anchors, k, j)) * at(scales, k, 0, j) + at(biases, k, j)
+                    total -= y * y
+                store(total, out, k, t)
