@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskgmm.errors import InputError
-from daskgmm.model.block import UNLABELLED, Block
+from daskgmm.model.block import UNLABELLED, Block, count_gaps
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Cleaner:
 
     def _observed(self, rows: np.ndarray) -> np.ndarray:
         gaps = np.isnan(rows)
-        counts = np.einsum("ij->i", gaps, dtype=np.intp)
+        counts = count_gaps(gaps)
         if self.missing == "error":
             raise InputError(
                 f"Column {self.names[gaps.any(0).argmax()]!r} has missing values (NaN). "

@@ -30,7 +30,7 @@ def corrected_step(whole: Point, rows: Rows, regularizer: Regularizer, damping: 
     share, origin = 1 - damping, whole.mixture
     sampled = rows.evaluate(origin) * share
     # A component is held back further as its rows in the sample are few, and so the sample's curvature is unsure.
-    counts, parameters = origin.weights * len(rows), origin.n_parameters / origin.n_components
+    counts, parameters = origin.weights * len(rows), origin.parameters_a_component
     brakes = np.minimum(0.3 / np.sqrt(counts) + 0.2 * parameters / counts, 3) * (not origin.family.tied)
     shift = whole.statistics.each_times(1 + brakes) + sampled.statistics * -1.0
 

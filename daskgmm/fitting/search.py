@@ -115,7 +115,7 @@ class Search:
 
         That may cost `allowance` nats for each parameter of a component, which is what noise is worth.
         """
-        n_rows, parameters = len(self.rows), best.mixture.n_parameters / best.mixture.n_components
+        n_rows, parameters = len(self.rows), best.mixture.parameters_a_component
         light = best.mixture.weights < min(20 * parameters / n_rows, 0.1 / best.mixture.n_components)
         if not light.any():
             return best
@@ -132,7 +132,7 @@ class Search:
     def rescue(self, best: Point, worst: Block, total_weight: float, rng: np.random.Generator) -> Point:
         """Move components to clusters among the `worst` rows (worst first) where that gains more than it costs."""
         mixture = best.mixture
-        significant = mixture.n_parameters / mixture.n_components * np.log(self.rows.population) / self.rows.population
+        significant = mixture.parameters_a_component * np.log(self.rows.population) / self.rows.population
         for _ in range(min(mixture.n_components - 1, 8) if len(worst) else 0):
             grown, gain = moves.birth(best.mixture, worst.take(slice(_BIRTH_ROWS)), total_weight, rng)
             if not gain > significant:

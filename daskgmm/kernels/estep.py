@@ -11,7 +11,7 @@ from daskgmm.kernels.factors import sweep_factor_gaps, sweep_factors
 from daskgmm.kernels.gaps import slabs_by_pattern, sweep_dense_gaps, sweep_diagonal_gaps
 from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.kernels.tied import sweep_tied, whitening_once_pays
-from daskgmm.model.block import Block
+from daskgmm.model.block import Block, count_gaps
 from daskgmm.model.covariances import Dense, Diagonal, LowRank
 from daskgmm.model.families import FAMILIES
 from daskgmm.model.mixture import Mixture
@@ -78,7 +78,7 @@ def _in_slabs(function: Sweep, block: Block, mixture: Mixture, wanted: Wanted, c
 def _redo(block: Block, unscored: np.ndarray, mixture: Mixture, wanted: Wanted, result: Expectation) -> None:
     block = replace(block, kept=None)
     missing = np.isnan(block.take(unscored).rows)
-    observed = np.einsum("ij->i", missing, dtype=np.intp) < mixture.n_features
+    observed = count_gaps(missing) < mixture.n_features
     hopeless = [unscored[~observed]]
     if result.filled is not None:
         result.filled[hopeless[0]] = mixture.weights @ mixture.means

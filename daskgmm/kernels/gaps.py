@@ -13,7 +13,7 @@ from daskgmm.kernels.conditioning import add_covariances, condition
 from daskgmm.kernels.cpu import Gaps, sweep
 from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.kernels.simd import REGISTER_BYTES
-from daskgmm.model.block import Block
+from daskgmm.model.block import Block, count_gaps
 from daskgmm.model.covariances import Dense
 from daskgmm.model.mixture import LOG_2PI, Mixture
 
@@ -40,14 +40,14 @@ def pattern_keys(missing: np.ndarray) -> np.ndarray:
 def runs_of(missing: np.ndarray) -> Runs:
     keys = pattern_keys(missing)
     starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
-    return Runs(starts, np.einsum("ij->i", missing[starts[:-1]], dtype=np.intp))
+    return Runs(starts, count_gaps(missing[starts[:-1]]))
 
 
 def slabs_by_pattern(missing: np.ndarray, mixture: Mixture) -> list[np.ndarray]:
     """Row indices sorted by pattern, in slabs whose conditional moments take bounded memory."""
     keys = pattern_keys(missing)
     order = np.argsort(keys, kind="stable")
-    sizes = np.einsum("ij->i", missing, dtype=np.intp)[order]
+    sizes = count_gaps(missing)[order]
     cells = sizes + 3 + 2 * (mixture.n_factors + 1) * mixture.n_factors
     budget = _SLAB_CELLS // mixture.n_components
     if isinstance(mixture.covariance, Dense):

@@ -89,6 +89,11 @@ class Block:
         return replace(self, labels=codes[self.labels], classes=classes)
 
 
+def count_gaps(missing: np.ndarray) -> np.ndarray:
+    """In each row of a mask. `sum(1)` is slow on short rows."""
+    return np.einsum("ij->i", missing, dtype=np.intp)
+
+
 def _gather(rows: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """`take` is several times faster than indexing, but would first copy all of an array that is not in C order."""
     return rows.take(indices, axis=0) if rows.flags.c_contiguous else np.ascontiguousarray(rows[indices])

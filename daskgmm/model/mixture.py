@@ -43,6 +43,10 @@ class Mixture:
         return self.family.n_parameters(self.n_components, self.n_features, self.n_factors)
 
     @property
+    def parameters_a_component(self) -> float:
+        return self.n_parameters / self.n_components
+
+    @property
     def variances(self) -> np.ndarray:
         """(K, D), whatever the family."""
         variances = self.covariance.variances
