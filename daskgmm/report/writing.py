@@ -2,15 +2,13 @@
 
 from typing import NamedTuple
 
-from fsspec.core import url_to_fs
-
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.model.fitted import FittedModel
 from daskgmm.report.digest import digest, digest_without_data
 from daskgmm.report.tables import Summary
 from daskgmm.report.watching import optional
 from daskgmm.storage.archive import Location
-from daskgmm.storage.atomic import atomic_write
+from daskgmm.storage.atomic import atomic_write, remove_file
 from daskgmm.storage.model_file import MODEL_NAME, load_model
 from daskgmm.storage.report_data import REPORT_DATA_NAME, ReportData, load_report_data, save_report_data
 from daskgmm.storage.run_folder import REPORT_NAME, SUMMARY_NAME, RunFolder
@@ -44,9 +42,8 @@ def write_report(run: Run, path: Location) -> None:
 def write_run_report(outcome: Outcome, summary: Summary, folder: RunFolder) -> None:
     """A failure here is a warning: the fit is worth more than its report."""
     with optional("the report"):
-        for name in filter(folder.has, (REPORT_NAME, REPORT_DATA_NAME)):  # They are of a run that has been replaced.
-            filesystem, location = url_to_fs(folder / name)
-            filesystem.rm_file(location)
+        for name in (REPORT_NAME, REPORT_DATA_NAME):  # They are of a run that has been replaced.
+            remove_file(folder / name)
         data = digest(outcome.model, outcome.sample, summary["n_rows"], outcome.worst, outcome.source.grid)
         save_report_data(data, folder / REPORT_DATA_NAME)
         write_report(Run(outcome.model, summary, data), folder / REPORT_NAME)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from daskgmm.errors import InputError
-from daskgmm.sources.files import locate
+from daskgmm.sources.files import locate, shown
 from daskgmm.storage.atomic import atomic_write
 
 FORMAT_VERSION = 1
@@ -23,16 +23,17 @@ def write_archive(path: Location, kind: str, header: dict[str, Any], arrays: dic
 
 def read_archive(path: Location, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     filesystem, location = locate(path)
+    name = shown(filesystem, location)
     try:
         with filesystem.open(location, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
             arrays = dict(stored)
         version, header = int(arrays.pop("format_version")), json.loads(str(arrays.pop("header")))
-    except (FileNotFoundError, IsADirectoryError):
-        raise InputError(f"There is no {kind} at {location}. Check the path.") from None
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise InputError(f"There is no {kind} at {name}. Check the path.") from None
     except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile):
-        raise InputError(f"{location} is damaged, or is not a daskgmm {kind}. Check the path.") from None
+        raise InputError(f"{name} is damaged, or is not a daskgmm {kind}. Check the path.") from None
     if version > FORMAT_VERSION:
-        raise InputError(f"{location} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade daskgmm.")
+        raise InputError(f"{name} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade daskgmm.")
     if header.pop("kind") != kind:
-        raise InputError(f"{location} is not a daskgmm {kind}. Check the path.")
+        raise InputError(f"{name} is not a daskgmm {kind}. Check the path.")
     return header, arrays

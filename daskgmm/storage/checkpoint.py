@@ -23,9 +23,10 @@ from daskgmm.model.features import Features, Transform
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.mstep import Regularizer
 from daskgmm.model.statistics import Statistics
-from daskgmm.sources.files import locate
+from daskgmm.sources.files import locate, shown
 from daskgmm.sources.source import Source
 from daskgmm.storage.archive import Location, read_archive, write_archive
+from daskgmm.storage.atomic import remove_file
 
 # The only types that a checkpoint can name. Their field names are part of the format.
 _TYPES: dict[str, Any] = {
@@ -100,9 +101,7 @@ class Checkpoint:
     @classmethod
     def remove(cls, path: Location) -> None:
         for file in cls.files(path):
-            filesystem, location = locate(file)
-            if filesystem.exists(location):
-                filesystem.rm_file(location)
+            remove_file(file)
 
     def load(self) -> FitState | None:
         """The state to resume from, if there is one. One from other data or settings is refused."""
@@ -145,7 +144,7 @@ class Checkpoint:
         ]
         if differences:
             raise InputError(
-                f"The checkpoint {locate(path)[1]} is from another fit: {'; '.join(differences)}. "
+                f"The checkpoint {shown(*locate(path))} is from another fit: {'; '.join(differences)}. "
                 "Repeat that fit to resume it, or start afresh: --overwrite, another folder, or delete the checkpoint."
             )
         return _decode(header["value"], arrays)

@@ -13,10 +13,9 @@ from typing import Any
 import psutil
 from filelock import FileLock, Timeout
 from fsspec import AbstractFileSystem
-from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 
 from daskgmm.errors import InputError
+from daskgmm.sources.files import is_local, locate, redact, shown
 
 LOCK_NAME = ".lock"
 LEASE_SECONDS = 120
@@ -26,8 +25,8 @@ RENEW_SECONDS = 20
 @contextmanager
 def lock_folder(folder: str | os.PathLike[str]) -> Iterator[None]:
     """Hold a folder, local or at an fsspec URL, creating it if need be. Refuses one that another run holds."""
-    filesystem, location = url_to_fs(os.fspath(folder))
-    with _file_lock(Path(location)) if isinstance(filesystem, LocalFileSystem) else _lease(filesystem, location):
+    filesystem, location = locate(folder)
+    with _file_lock(Path(location)) if is_local(filesystem) else _lease(filesystem, location):
         yield
 
 
@@ -54,7 +53,7 @@ def _file_lock(folder: Path) -> Iterator[None]:
 @contextmanager
 def _lease(filesystem: AbstractFileSystem, folder: str) -> Iterator[None]:
     """An object store has no locks, so the holder keeps renewing an object that says until when it is theirs."""
-    location = f"{folder}/{LOCK_NAME}"
+    location, name = f"{folder}/{LOCK_NAME}", shown(filesystem, folder)
     holder = {"host": socket.gethostname(), "pid": os.getpid()}
     stop = threading.Event()
 
@@ -72,11 +71,11 @@ def _lease(filesystem: AbstractFileSystem, folder: str) -> Iterator[None]:
         write("create")
     except FileExistsError:
         raise InputError(
-            f"Another run is using {folder}. Wait for it to end, or choose another folder; "
+            f"Another run is using {name}. Wait for it to end, or choose another folder; "
             f"a run killed on another machine gives it up within {LEASE_SECONDS} seconds."
         ) from None
     except OSError as error:
-        raise InputError(f"Cannot write in {folder}: {error}. Check the address and the credentials.") from error
+        raise InputError(f"Cannot write in {name}: {redact(error)}. Check the address and the credentials.") from error
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:

@@ -12,7 +12,7 @@ from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel, GapScales, Quantiles
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.validation import checked_mixture
-from daskgmm.sources.files import locate
+from daskgmm.sources.files import locate, shown
 from daskgmm.storage.archive import Location, read_archive, write_archive
 
 MODEL_NAME = "model.npz"
@@ -43,17 +43,16 @@ def save_model(model: FittedModel, path: Location) -> None:
 def load_model(path: Location) -> FittedModel:
     """From a model file or a run folder."""
     filesystem, location = locate(path)
+    name = shown(filesystem, location)
     if filesystem.isdir(location):
         if not filesystem.exists(f"{location}/{MODEL_NAME}"):
-            raise InputError(
-                f"{location} holds no {MODEL_NAME}. Name a finished run, or finish this one by fitting again."
-            )
+            raise InputError(f"{name} holds no {MODEL_NAME}. Name a finished run, or finish this one by fitting again.")
         path = f"{os.fspath(path).rstrip('/')}/{MODEL_NAME}"
     header, arrays = read_archive(path, "model")
     try:
         return _model_from(header, arrays)
     except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise InputError(f"{location} is not a whole daskgmm model ({error}). Save or fit it again.") from None
+        raise InputError(f"{name} is not a whole daskgmm model ({error}). Save or fit it again.") from None
 
 
 def _model_from(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> FittedModel:

@@ -1,5 +1,8 @@
 import json
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import pandas as pd
@@ -91,3 +94,17 @@ def test_a_cut_or_absent_file_is_refused(tmp_path):
     for name, message in {"cut.npz": "damaged", "none.npz": "There is no model", "": "holds no model.npz"}.items():
         with pytest.raises(InputError, match=message):
             load(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["none.npz", "cut.npz"])
+def test_a_refusal_prints_no_credentials(name, tmp_path):
+    (tmp_path / "cut.npz").write_bytes((STORED / "model.npz").read_bytes()[:900])
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/{name}"
+        try:
+            with pytest.raises(InputError, match=address) as refusal:
+                load(f"{address}?signature=secret")
+        finally:
+            server.shutdown()
+    assert "secret" not in str(refusal.value)
