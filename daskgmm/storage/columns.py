@@ -1,6 +1,6 @@
 """The columns that predictions and samples are written as."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -42,6 +42,12 @@ class Columns:
     def row_bytes(self) -> int:
         return 8 * len(self.schema)
 
+    @property
+    def narrow(self) -> list[str]:
+        """The columns that are variables by themselves."""
+        grouped = {name for wide in self.wide.values() for name in wide.names}
+        return [name for name in self.schema.names if name not in grouped]
+
     def of(self, partition: Partition) -> Iterator[tuple[Block, pa.Table]]:
         for block in partition.read():
             for part in block.split(max(1, _BATCH_BYTES // self.row_bytes)):
@@ -56,6 +62,10 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
-def free_name(name: str, taken: Any) -> str:
-    """A name of the input's that gives way to one of ours."""
-    return free_name(f"input_{name}", taken) if name in taken else name
+def renamed_apart(theirs: dict[str, Any], ours: Set[str]) -> dict[str, Any]:
+    """The input's columns. One with a name of ours gives way, to a name that no other column has."""
+
+    def free(name: str) -> str:
+        return free(f"input_{name}") if name in ours or name in theirs else name
+
+    return {free(name) if name in ours else name: values for name, values in theirs.items()}

@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 from uuid import uuid4
 
-import psutil
-
 from daskgmm.engine.plan import format_size
 from daskgmm.errors import InputError, RunError
 from daskgmm.sources.files import ZARR_MARKERS, is_local, locate, redact
+from daskgmm.storage.atomic import abandoned, temporary_name
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".zarr": "zarr", ".csv": "csv", ".tsv": "tsv"}
 _ZARR_ROOTS = (*ZARR_MARKERS, ".zmetadata")
@@ -116,9 +115,10 @@ class Destination:
     def staged(self) -> Iterator[Stage]:
         parent, name = posixpath.split(self.path)
         prefix = f"{parent}/.{name}.{zlib.crc32(socket.gethostname().encode()):08x}"
-        stage = Stage(self.fs, f"{prefix}.{os.getpid()}.{uuid4().hex[:8]}.tmp")
+        stage = Stage(self.fs, temporary_name(prefix))
         try:
-            self._remove_abandoned(prefix)
+            for folder in abandoned(prefix, self.fs.glob):  # The prefix keeps to this machine's.
+                _remove_folder(self.fs, folder)
             if is_local(self.fs):
                 os.makedirs(stage.result if self.format == "parts" else stage.folder)
             yield stage
@@ -131,13 +131,7 @@ class Destination:
         finally:
             with suppress(OSError):
                 self.fs.invalidate_cache()
-                self.fs.rm(stage.folder, recursive=True)
-
-    def _remove_abandoned(self, prefix: str) -> None:
-        """Delete what killed writers on this machine left."""
-        for folder in self.fs.glob(f"{glob.escape(prefix)}.*.tmp"):
-            if (writer := folder.split(".")[-3]).isdecimal() and not psutil.pid_exists(int(writer)):
-                self.fs.rm(folder, recursive=True)
+                _remove_folder(self.fs, stage.folder)
 
     def _rename(self, stage: Stage) -> None:
         if os.path.exists(self.path) and os.path.isdir(self.path) == os.path.isdir(stage.result):
@@ -163,7 +157,7 @@ class Destination:
         if folder:
             fs.pipe_file(marker, b"This output was not finished.")
         for paths in _roots_apart(old, self.path)[::-1]:
-            fs.rm(paths)
+            _remove_keys(fs, paths)
         for paths in _roots_apart(new, stage.result):
             fs.copy(paths, [self.path + path.removeprefix(stage.result) for path in paths])
         if folder:
@@ -184,6 +178,21 @@ def _roots_apart(paths: list[str], folder: str) -> list[list[str]]:
     roots = {f"{folder}/{name}" for name in _ZARR_ROOTS}
     groups = [[path for path in paths if path not in roots], [path for path in paths if path in roots]]
     return [group for group in groups if group]
+
+
+def _remove_keys(fs: Any, paths: list[str]) -> None:
+    """`rm` takes many keys in one request, but reads a name like v[0] as a pattern, which matches others."""
+    for path in filter(glob.has_magic, paths):
+        fs.rm_file(path)
+    if plain := [path for path in paths if not glob.has_magic(path)]:
+        fs.rm(plain)
+
+
+def _remove_folder(fs: Any, folder: str) -> None:
+    if is_local(fs):
+        shutil.rmtree(folder)
+    else:
+        _remove_keys(fs, fs.find(folder))
 
 
 def _is_part(name: str) -> bool:

@@ -12,7 +12,7 @@ from daskgmm.model.fitted import FittedModel
 from daskgmm.sources.names import Catalogue
 from daskgmm.sources.opening import rebuild, untransformed
 from daskgmm.sources.source import Source
-from daskgmm.storage.columns import Columns, Wide, free_name, from_numpy
+from daskgmm.storage.columns import Columns, Wide, from_numpy, renamed_apart
 from daskgmm.storage.filling import merge_filled, transformed
 
 _TILE_BYTES = 48 << 20
@@ -54,15 +54,10 @@ class Predictions:
         row = {"row": from_numpy(block.position_array.astype(np.int64))} if self.numbered else {}
         results = self._results(scores)
         kept = {} if block.kept is None else dict(zip(block.kept.column_names, block.kept.columns, strict=True))
-        filled = {}
         if self.filled:
-            filled = dict(
-                zip(self.filled, map(from_numpy, merge_filled(block, scores["filled"], self.gridded).T), strict=True)
-            )
-        ours, table = row.keys() | results.keys(), dict(row)
-        for name, values in (kept | filled).items():
-            table[free_name(name, ours | kept.keys()) if name in ours else name] = values
-        return pa.table(table | results)
+            filled = merge_filled(block, scores["filled"], self.gridded)
+            kept.update(zip(self.filled, map(from_numpy, filled.T), strict=True))
+        return pa.table(row | renamed_apart(kept, row.keys() | results.keys()) | results)
 
     def _results(self, scores: dict[str, np.ndarray]) -> dict[str, Any]:
         classes = self.model.classes
@@ -84,10 +79,11 @@ def _lookup(values: tuple[Any, ...], indices: np.ndarray) -> pa.Array:
 
 def _wide(source: Source) -> dict[str, Wide]:
     dataset, refs = source.dataset, Catalogue(source.dataset).refs
+    if not dataset.feature_dim:
+        return {}
     wide = {}
-    for field in dataset.fields:
-        names = tuple(name for name in source.columns if refs[name].field.name == field.name)
-        if names and dataset.feature_dim and field.parts:
+    for field in filter(lambda field: field.parts, dataset.fields):
+        if names := tuple(name for name in source.columns if refs[name].field.name == field.name):
             coord = dataset.feature_coord
             coord = None if coord is None else coord[[refs[name].part for name in names]]
             wide[field.name or "filled"] = Wide(names, dataset.feature_dim, coord)

@@ -11,7 +11,7 @@ from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.sources.dataset import LEAF_BYTES, block_rows, even_chunks, spans
 from daskgmm.sources.source import Source
-from daskgmm.storage.columns import Columns, Wide, free_name, from_numpy
+from daskgmm.storage.columns import Columns, Wide, from_numpy, renamed_apart
 from daskgmm.storage.destination import Destination
 
 
@@ -54,5 +54,5 @@ class Draws:
         results = {"component": from_numpy(components)}
         if (owners := self.model.mixture.owners) is not None:
             results["label"] = pa.array(self.model.classes).take(owners[components])
-        names = [free_name(name, results) for name in self.model.features.names]
-        return pa.table(dict(zip(names, map(from_numpy, rows.T), strict=True)) | results)
+        features = dict(zip(self.model.features.names, map(from_numpy, rows.T), strict=True))
+        return pa.table(renamed_apart(features, results.keys()) | results)

@@ -17,6 +17,7 @@ from daskgmm.storage.columns import Columns
 from daskgmm.storage.destination import Stage
 
 _GROUP_BYTES = 16 << 20
+_FOOTER_BYTES = 250  # Half of what the writer keeps for each column of each row group, as two groups are held at once.
 Each = Callable[[Callable[[int, Partition], Any]], list[Any]]
 
 
@@ -90,13 +91,14 @@ def _write_parquet(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    waiting, size = [], 0
+    """They grow with the footer, whose memory would otherwise grow in step with a wide file."""
+    waiting, size, footer = [], 0, 0
     for table in filter(len, tables):
         waiting.append(table)
         size += table.nbytes
-        if size >= _GROUP_BYTES:
+        if size >= max(_GROUP_BYTES, footer):
             yield pa.concat_tables(waiting)
-            waiting, size = [], 0
+            waiting, size, footer = [], 0, footer + _FOOTER_BYTES * table.num_columns
     if waiting:
         yield pa.concat_tables(waiting)
 

@@ -97,15 +97,14 @@ class Store:
 
             with warnings.catch_warnings(action="ignore"):
                 xr.Dataset(coords=coords | along).to_zarr(store, mode="a", consolidated=False)
-        grouped = {name for wide in columns.wide.values() for name in wide.names}
         variables: list[Any] = [
             (name, wide.names, (wide.dim,), (len(wide.names),)) for name, wide in columns.wide.items()
         ]
-        variables += [(name, (name,), (), ()) for name in columns.schema.names if name not in grouped]
+        variables += [(name, (name,), (), ()) for name in columns.narrow]
         auxiliary = {"coordinates": " ".join(names)} if (names := [name for name in coords if name not in dims]) else {}
-        arrays = []
+        arrays, empty = [], columns.schema.empty_table()
         for name, held, more_dims, width in variables:
-            dtype = _to_numpy(columns.schema.empty_table()[held[0]], name).dtype
+            dtype = _to_numpy(empty[held[0]], name).dtype
             array = group.create_array(
                 name,
                 shape=shape + width,
@@ -141,10 +140,9 @@ class Store:
 
 def _check(columns: Columns) -> None:
     require_flat(columns.schema, "Zarr")
-    grouped = {name for wide in columns.wide.values() for name in wide.names}
-    for column in columns.schema:
-        name, type = column.name, column.type
-        if name not in grouped and ("/" in name or "\\" in name or name.strip(".") in ("", "zarr.json")):
+    for name in columns.narrow:
+        type = columns.schema.field(name).type
+        if "/" in name or "\\" in name or name.strip(".") in ("", "zarr.json"):
             raise InputError(f"Zarr cannot hold a variable named {name!r}: write Parquet or CSV instead")
         if pa.types.is_decimal(type) or pa.types.is_time(type):
             raise InputError(f"Zarr cannot hold column {name!r} ({type}): write Parquet, or do not keep it")
