@@ -19,6 +19,7 @@ from daskgmm.storage.report_data import Cloud, Histogram, ReportData
 
 MOST_CURVES, MOST_ELLIPSES = 600, 40  # in a figure, and in a panel
 _MOST_NAMED = 20
+_CELLS_AT_ONCE = 100_000  # of points x components
 _STEPS = np.sinh(np.linspace(-1.45, 1.45, 33)) * 2  # along a curve, in deviations; closer at its peak
 
 
@@ -79,7 +80,8 @@ def _draw_curves(axes: Axes, mixture: Mixture, histogram: Histogram, most: int, 
     axes.add_collection(LineCollection(list(curves[shown]), colors=colours, linewidths=width), autolim=False)
 
     def total(x: np.ndarray) -> np.ndarray:
-        return np.exp(-(((x[:, None] - means) / deviations) ** 2) / 2) @ peaks
+        parts = np.array_split(x[:, None], 1 + len(x) * len(means) // _CELLS_AT_ONCE)
+        return np.concatenate([np.exp(-(((part - means) / deviations) ** 2) / 2) @ peaks for part in parts])
 
     even = np.linspace(*padded(*histogram.edges[[0, -1]]), 240)
     narrow = shown[deviations[shown] < 2 * (even[1] - even[0])]  # These would fall between the even steps.

@@ -13,6 +13,7 @@ from daskgmm.inference.scoring import anomaly_scores
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted
 from daskgmm.model.block import Block
+from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.report.atlas import atlas_of, cell_name
@@ -22,7 +23,7 @@ from daskgmm.sources.source import Grid
 from daskgmm.storage.report_data import Cloud, Histogram, Oddities, ReportData
 
 MOST_HISTOGRAMS, MOST_PLAIN_AXES = 20, 4
-_HISTOGRAM_ROWS, _POINTS, _ODD_ROWS = 100_000, 5_000, 15
+_HISTOGRAM_ROWS, _POINTS, _ODD_ROWS, _DRAWS = 100_000, 5_000, 15, 2_000
 _SCORING_SECONDS = 0.3  # Modelled, as the fit's own effort is, so that a report is reproducible.
 _GAP_COST = 40  # How much dearer a row with gaps may be.
 
@@ -52,9 +53,9 @@ def digest(
 
 def digest_without_data(model: FittedModel, features: Sequence[int] | None = None) -> ReportData:
     """Only ranges and axes, which come from the model's own draws."""
-    mixture, rng, count = model.mixture, np.random.default_rng(0), 2000
-    rows = mixture.draw(rng.choice(mixture.n_components, count, p=mixture.weights), rng)
-    data = digest(model, Block(rows, range(count)), count, features=features)
+    bare = FittedModel(model.mixture, Features.unnamed(len(model.features)))  # It draws in the model's units.
+    rows = bare.draw(_DRAWS, np.random.default_rng(0))[0]
+    data = digest(bare, Block(rows, range(_DRAWS)), _DRAWS, features=features)
     histograms = [each._replace(densities=np.empty(0), outside=0.0) for each in data.histograms]
     return ReportData(0, histograms, data.cloud)
 
@@ -66,7 +67,7 @@ def _affordable(block: Block, mixture: Mixture, seconds: float) -> Block:
 
 
 def _components(block: Block, mixture: Mixture) -> np.ndarray:
-    components = expect(replace(block, labels=None), mixture, Wanted(components=True)).components
+    components = expect(block, mixture, Wanted(components=True)).components
     assert components is not None
     return components
 

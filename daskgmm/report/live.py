@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 TOPIC = "daskgmm"
 _SEND_SECONDS = 0.4
-_MOST_POINTS = 200
+_MOST_POINTS = 200  # in a plot, since the scheduler keeps a thousand snapshots
 
 
 class LiveListener:
@@ -71,7 +71,7 @@ class LiveListener:
             "status": " · ".join(status),
             "curve": _thinned(self._curve),
             "rates": rates,
-            "weights": latest.leader.weights if latest else (),
+            "weights": sorted(latest.leader.weights, reverse=True)[:_MOST_POINTS] if latest else (),
             "candidates": [
                 (int(each.n_components), each.covariance_type, float(each.criterion), each.status)
                 for each in (latest.standings if latest else ())

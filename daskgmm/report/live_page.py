@@ -54,7 +54,7 @@ def _columns(snapshot: dict[str, Any]) -> dict[str, dict[str, Any]]:
     def named(names: str, rows: Any) -> dict[str, Any]:
         return {name: [values[place] for values in rows] for place, name in enumerate(names.split())}
 
-    weights = sorted(snapshot["weights"], reverse=True)
+    weights = [(index, weight, colour(index)) for index, weight in enumerate(snapshot["weights"])]
     least = min((criterion for _, _, criterion, _ in snapshot["candidates"]), default=0)
     candidates = [
         (count, 1 + criterion - least, _STATUS_COLOURS.get(status, colour(3)), f"{family}, {status}")
@@ -63,7 +63,7 @@ def _columns(snapshot: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {
         "curve": named("x y", snapshot["curve"]),
         "rates": named("x y", snapshot["rates"]),
-        "weights": named("x y colour", [(index, weight, colour(index)) for index, weight in enumerate(weights)]),
+        "weights": named("x y colour", weights),
         "candidates": named("x y colour label", candidates),
     }
 

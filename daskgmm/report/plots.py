@@ -63,7 +63,7 @@ def histograms(model: Any, X: Any = None, features: Sequence[str | int] | None =
 
 def scatter(model: Any, X: Any = None, features: Sequence[str | int] | None = None) -> Picture:
     """Rows under covariance ellipses: on two to four `features`, or on principal axes when the model has more."""
-    if features is not None and not 2 <= len(features) <= MOST_PLAIN_AXES:
+    if features is not None and (isinstance(features, str) or not 2 <= len(features) <= MOST_PLAIN_AXES):
         raise InputError(f"A scatter plot takes 2 to {MOST_PLAIN_AXES} features. Pass a list of that many, or none.")
     fitted, data = _with_data(model, X, features)
     if fitted.mixture.n_features == 1:

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,6 +33,22 @@ def test_the_sum_is_the_marginal_density(fitted):
     np.testing.assert_allclose(y, expected)
 
 
+def test_the_sum_of_many_narrow_components_needs_no_table_of_points_by_components():
+    count = 4096
+    model = GaussianMixture.from_parameters(
+        np.full(count, 1 / count), np.arange(count)[:, None], np.ones(count), "spherical"
+    )
+    plots.histograms(model)  # Compiles and imports.
+    tracemalloc.start()
+    try:
+        x, y = plots.histograms(model).axes[0].lines[0].get_data()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * count * len(x) / 4
+    np.testing.assert_allclose(y[(x > 10) & (x < count - 10)], 1 / count, rtol=1e-6)
+
+
 @pytest.mark.parametrize("family", ["full", "tied", "diag", "tied_spherical", "factor"])
 @pytest.mark.parametrize("n_features", [2, 7])
 def test_ellipses_lie_at_two_deviations(family, n_features):
@@ -62,6 +80,7 @@ def test_notebooks_get_pictures_and_clear_refusals(fitted):
     for call, message in [
         (lambda: plots.heat_map(GaussianMixture()), "not fitted"),
         (lambda: plots.scatter(model, frame, ["a", "z"]), "no feature 'z'"),
+        (lambda: plots.scatter(model, frame, "ab"), "Pass a list"),
         (lambda: plots.component_map(model, frame), "needs a grid"),
         (lambda: plots.criterion(model), "select_model"),
     ]:
