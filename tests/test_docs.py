@@ -1,7 +1,11 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import json
 import re
 import shlex
+import shutil
+import ssl
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -31,19 +35,48 @@ def sample_files(tmp_path, monkeypatch):
     xr.Dataset({"TEMP": (tuple(coords), x.reshape(30, 40, 3))}, coords).to_zarr("ocean.zarr", consolidated=False)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md"])
-def test_commands(page, sample_files):
+def run_commands(page):
     lines = [line for block in examples(page, "sh") for line in block.splitlines() if line.startswith("daskgmm ")]
     assert lines
     for line in lines:
         assert main(shlex.split(line, comments=True)[1:]) == 0, line
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/data.md"])
-def test_python(page, sample_files):
+def run_python(page):
     code = "\n".join(examples(page, "python"))
     assert "daskgmm" in code
     exec(code, {})
+
+
+def test_the_readme_s_commands(sample_files):
+    run_commands("README.md")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/data.md"])
+def test_python(page, sample_files):
+    run_python(page)
+
+
+def test_the_commands_and_the_pages_that_use_their_runs(sample_files):
+    run_commands("docs/command-line.md")
+    run_commands("docs/report.md")
+    run_python("docs/report.md")
+    described = set(re.findall(r"`(\w+)`", (ROOT / "docs/model-file.md").read_text()))
+    for run in Path("runs").iterdir():
+        with np.load(run / "model.npz") as model:
+            assert set(model) <= described
+        summary = json.loads((run / "summary.json").read_text())
+        assert {*summary, *summary["candidates"][0], *summary.get("held_out", ())} <= described
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="OpenSSL is not installed")
+def test_the_certificate(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (script,) = [block for block in examples("docs/clusters.md", "sh") if "openssl" in block]
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
+    keys = tmp_path / ".dask-tls"
+    ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(keys / "cert.pem", keys / "key.pem")
+    assert keys.stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
