@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from daskgmm.model.block import Block, concatenate
+from daskgmm.model.block import Block, pick
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,23 +28,32 @@ class Lowest:
 
     def in_order(self) -> Block:
         """Lowest key first."""
-        keys, block = self._trimmed()
-        order = np.argsort(keys) if keys.dtype.kind == "u" else np.lexsort((block.position_array, keys))
-        return block.take(order[: self.limit])
+        keys, kept = self._kept()
+        if keys.dtype.kind == "u":  # Hashes never tie.
+            return pick(self._blocks, kept[np.argsort(keys)])
+        return pick(self._blocks, kept[np.lexsort((self._positions[kept], keys))])
+
+    @property
+    def _blocks(self) -> list[Block]:
+        return [block for _, block in self.parts]
+
+    @property
+    def _positions(self) -> np.ndarray:
+        return np.concatenate([block.position_array for block in self._blocks])
 
     def _bounded(self) -> Self:
         # The slack makes trimming rare, so that each row is copied only a few times.
         if len(self.parts) <= 64 and sum(len(keys) for keys, _ in self.parts) <= 1.3 * self.limit:
             return self
-        return type(self)(self.limit, (self._trimmed(),))
+        keys, kept = self._kept()
+        return type(self)(self.limit, ((keys, pick(self._blocks, kept)),))
 
-    def _trimmed(self) -> tuple[np.ndarray, Block]:
-        keys, blocks = np.concatenate([keys for keys, _ in self.parts]), [block for _, block in self.parts]
+    def _kept(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest keys, and their places among those of all the parts."""
+        keys = np.concatenate([keys for keys, _ in self.parts])
         if len(keys) <= self.limit:
-            return keys, concatenate(blocks)
+            return keys, np.arange(len(keys))
         last = np.partition(keys, self.limit - 1)[self.limit - 1]
         keep, tied = keys < last, np.flatnonzero(keys == last)
-        places = np.concatenate([block.position_array for block in blocks])[tied]
-        keep[tied[np.argsort(places)[: self.limit - keep.sum()]]] = True
-        masks = np.split(keep, np.cumsum([len(block) for block in blocks])[:-1])
-        return keys[keep], concatenate([b.take(np.flatnonzero(mask)) for b, mask in zip(blocks, masks, strict=True)])
+        keep[tied[np.argsort(self._positions[tied])[: self.limit - keep.sum()]]] = True
+        return keys[keep], np.flatnonzero(keep)

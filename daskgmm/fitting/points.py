@@ -11,7 +11,7 @@ from daskgmm.fitting.sampling import head
 from daskgmm.fitting.settings import Shape
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted
-from daskgmm.model.block import Block, concatenate
+from daskgmm.model.block import Block, pick
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.mstep import Regularizer
 from daskgmm.model.statistics import Statistics
@@ -96,11 +96,10 @@ class Rows:
 
         The exact rows count as themselves, and the sampled ones share the rest of the data's weight.
         """
-        sampled = self.block.take(np.flatnonzero(~_among(self.block.position_array, exact.position_array)))
-        if not len(exact) or not len(sampled):
+        others = np.flatnonzero(~_among(self.block.position_array, exact.position_array))
+        if not len(exact) or not len(others):
             return self
-        weights = sampled.row_weights
-        sampled = replace(
-            sampled, weights=weights * (max(total_weight - exact.total_weight, 1e-15 * total_weight) / weights.sum())
-        )
-        return type(self)(concatenate([exact, sampled]), population, self.device)
+        weights, rest = self.block.row_weights, max(total_weight - exact.total_weight, 1e-15 * total_weight)
+        sampled = replace(self.block, weights=weights * (rest / weights[others].sum()))
+        joined = pick([exact, sampled], np.r_[: len(exact), len(exact) + others])
+        return type(self)(joined, population, self.device)

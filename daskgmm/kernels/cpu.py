@@ -1,5 +1,6 @@
 """Lays out a block and a dense or diagonal mixture for the tile kernel, and calls it."""
 
+import math
 import threading
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -7,10 +8,11 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
+from daskgmm.kernels.arguments import Batch, Results, Scratch, Terms
 from daskgmm.kernels.moments import PAIRWISE_FEATURES
-from daskgmm.kernels.result import Expectation, Wanted, weighted_total
+from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.kernels.simd import REGISTER_BYTES, SPAN
-from daskgmm.kernels.tiles import Batch, Results, Scratch, Terms, sweep_tiles
+from daskgmm.kernels.tiles import sweep_tiles
 from daskgmm.model.block import Block
 from daskgmm.model.covariances import Dense
 from daskgmm.model.mixture import Mixture
@@ -35,8 +37,8 @@ def _round_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
-def _aligned_zeros(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
-    size = shape[0] * shape[1] * dtype.itemsize
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -47,6 +49,7 @@ class _Layout(NamedTuple):
     padded_features: int
     second_shape: tuple[int, int]
     listed_share: float
+    by_rows: bool = False
 
 
 @lru_cache(256)
@@ -65,7 +68,8 @@ def _layout(n_features: int, n_components: int, dense: bool, itemsize: int) -> _
         listed = 3 + 3 * padded / narrow + 5 * sum(-(-8 * (block + 1) // narrow) for block in range(eights))
         return _Layout(tile, padded, (8 * eights, padded), all_rows / listed)
     padded = _round_up(n_features, wide)
-    return _Layout(tile, padded, (1, padded), 1.5 * n_features / narrow / (1.5 + 4.2 * padded / wide))
+    by_rows = n_components <= min(6, 2 * n_features // wide)
+    return _Layout(tile, padded, (1, padded), 1.5 * n_features / narrow / (1.5 + 4.2 * padded / wide), by_rows)
 
 
 _threads = threading.local()
@@ -79,9 +83,9 @@ def _scratch(layout: _Layout, n_features: int, n_components: int, dtype: np.dtyp
         line, tile, padded = 64 // dtype.itemsize, layout.tile, layout.padded_features
         along_rows = (_aligned_zeros((count, tile + line), dtype) for count in (n_features + 3, n_components, 4, 4))
         columns, shares, per_row, weighted = along_rows
-        rows = _aligned_zeros((tile, padded), dtype)
-        listed = (_aligned_zeros((tile, padded + line), dtype) for _ in range(2))
-        _threads.scratch = Scratch(columns, rows, shares, per_row, weighted, np.zeros(tile, np.intp), *listed)
+        rows, *gathered = (_aligned_zeros((tile, padded + line), dtype) for _ in range(3))
+        lists = np.zeros((n_components, tile), np.int16), np.zeros(n_components, np.intp)
+        _threads.scratch = Scratch(columns, rows, shares, per_row, weighted, *lists, *gathered)
         _threads.key = key
     return _threads.scratch
 
@@ -102,18 +106,22 @@ def prepare(mixture: Mixture, dtype: np.dtype) -> Prepared:
         exact = covariance.whiteners * 0.5**0.5
     else:
         exact = np.sqrt(0.5 / mixture.variances)[:, None, :]
-    whiteners = np.ascontiguousarray(exact, dtype)
-    anchors = np.zeros((n_components, layout.padded_features), dtype)
+    anchors, biases, scales = _aligned_zeros((3, n_components, layout.padded_features), dtype)
     anchors[:, :n_features] = mixture.means
+    if dense:
+        whiteners = np.ascontiguousarray(exact, dtype)
+    else:
+        whiteners = scales[:, None]
+        whiteners[:, :, :n_features] = exact
     level, anchor, peak_errors = float(peaks.max()), mixture.means, None
     if dtype.itemsize == 8:
-        biases, rounded_peaks = np.zeros(anchor.shape), peaks - level
+        rounded_peaks = peaks - level
     else:
         # Rounding the parameters would shift the total by a like amount in every row, which averages never cancel.
         anchor = anchors[:, :n_features].astype(np.float64)
         left = anchor - mixture.means
-        biases = np.ascontiguousarray((exact @ left[:, :, None])[:, :, 0] if dense else exact[:, 0] * left, dtype)
-        rounded, true = (a.diagonal(axis1=1, axis2=2) if dense else a[:, 0] for a in (whiteners, exact))
+        biases[:, :n_features] = (exact @ left[:, :, None])[:, :, 0] if dense else exact[:, 0] * left
+        rounded, true = (a.diagonal(axis1=1, axis2=2) if dense else a[:, 0, :n_features] for a in (whiteners, exact))
         peaks = np.maximum(peaks - level + np.log(rounded / true).sum(1), -1e30)
         rounded_peaks = peaks.astype(dtype)
         peak_errors = peaks - rounded_peaks
@@ -121,9 +129,8 @@ def prepare(mixture: Mixture, dtype: np.dtype) -> Prepared:
     negligible = mixture.weights * ROUNDING[dtype.itemsize]
     owners = _NO_CODES if mixture.owners is None else mixture.owners.astype(np.int32)
     lowest = _LOWEST_SCORE[dtype.itemsize]
-    terms = Terms(
-        anchors, whiteners, biases, rounded_peaks, negligible, owners, level, lowest, dense, layout.listed_share
-    )
+    route = (dense, layout.by_rows, layout.listed_share)
+    terms = Terms(anchors, whiteners, biases, rounded_peaks, negligible, owners, level, lowest, *route)
     return Prepared(terms, layout, anchor, peak_errors)
 
 
@@ -174,7 +181,7 @@ def sweep(
         moments = (np.zeros(n_components), np.zeros(first_shape), np.zeros(second_shape))
     results = Results(
         np.empty(n_rows),
-        np.zeros(1),
+        np.zeros(3),
         np.empty(n_rows, np.int32) if wanted.components else _NO_CODES,
         np.empty((n_rows, n_components), dtype) if wanted.probabilities else none,
         *moments,
@@ -182,7 +189,8 @@ def sweep(
     arguments = (batch, terms, _scratch(layout, n_features, n_components, dtype), results)
     _entry_point(arguments)(*arguments)
 
-    result = Expectation(results.scores, weighted_total(results.scores, weights), unit * results.ambiguity.item())
+    likelihood, ambiguity, unscored = results.totals.tolist()
+    result = Expectation(results.scores, unit * likelihood, unit * ambiguity, all_scored=not unscored)
     result.components = results.components if wanted.components else None
     result.probabilities = results.probabilities if wanted.probabilities else None
     if wanted.statistics:

@@ -1,4 +1,4 @@
-"""log(weight x density) of a tile's rows, with the rows along the vector lanes.
+"""log(weight x density) of a tile's rows, with the rows or the features along the vector lanes.
 
 Rows are centred on the component before any product, which is exact at any offset. `biases` holds what
 rounding the mean to the tile's precision left over.
@@ -7,9 +7,21 @@ rounding the mean to the tile's precision left over.
 from numpy import ndarray
 
 from daskgmm.kernels.jit import stage
-from daskgmm.kernels.simd import SPAN, at, lanes, load, splat, store
+from daskgmm.kernels.simd import (
+    SPAN,
+    at,
+    lanes,
+    load,
+    load_narrow,
+    load_stacked_within,
+    prefetch,
+    splat,
+    store,
+    store_stacked,
+)
 
 _STRIP_FEATURES = 64
+ROWS_AT_ONCE = 2 * SPAN
 
 
 @stage
@@ -55,20 +67,47 @@ def dense_log_joint(
 def diagonal_log_joint(
     columns: ndarray,
     width: int,
+    n_features: int,
     anchors: ndarray,
     scales: ndarray,
     biases: ndarray,
     peaks: ndarray,
-    first: int,
-    last: int,
+    low: int,
+    high: int,
     out: ndarray,
 ) -> None:
-    """peak - |s∘(x - μ)|² for components first to last. A strip of rows stays in cache for all of them."""
+    """peak - |s∘(x - μ)|² for components low to high. A strip of rows stays in cache for all of them."""
     for t in range(0, width, SPAN * lanes(columns)):
-        for start in range(0, scales.shape[2], _STRIP_FEATURES):
-            for k in range(first, last):
+        for start in range(0, n_features, _STRIP_FEATURES):
+            for k in range(low, high):
                 total = load(out, k, t) if start else splat(columns, at(peaks, k))
-                for j in range(start, min(start + _STRIP_FEATURES, scales.shape[2])):
+                for j in range(start, min(start + _STRIP_FEATURES, n_features)):
                     y = (load(columns, j, t) - at(anchors, k, j)) * at(scales, k, 0, j) + at(biases, k, j)
                     total -= y * y
                 store(total, out, k, t)
+
+
+@stage
+def diagonal_log_joint_by_rows(
+    rows: ndarray, anchors: ndarray, scales: ndarray, biases: ndarray, peaks: ndarray, out: ndarray
+) -> None:
+    """The same from the caller's own rows, the next few of which are fetched from memory while these are scored."""
+    step, fetches = lanes(out), -(-ROWS_AT_ONCE // len(peaks))
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        t, fetched = min(start, len(rows) - ROWS_AT_ONCE), 0  # The last groups overlap.
+        for k in range(len(peaks)):
+            upper = lower = splat(out, 0)
+            for j in range(0, rows.shape[1], step):
+                for _ in range(fetches):
+                    prefetch(rows, t + ROWS_AT_ONCE, fetched)
+                    fetched += step
+                anchor, scale = load_narrow(anchors, k, j), load_narrow(scales, k, 0, j)
+                y = (load_stacked_within(rows, t, j) - anchor) * scale + load_narrow(biases, k, j)
+                upper -= y * y
+                y = (load_stacked_within(rows, t + SPAN, j) - anchor) * scale + load_narrow(biases, k, j)
+                lower -= y * y
+            store_stacked(upper, out, k, t)
+            store_stacked(lower, out, k, t + SPAN)
+    for k in range(len(peaks)):
+        for t in range(0, len(rows), SPAN * step):
+            store(load(out, k, t) + at(peaks, k), out, k, t)

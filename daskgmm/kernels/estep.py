@@ -40,8 +40,7 @@ def expect(block: Block, mixture: Mixture, wanted: Wanted, device: str = "cpu") 
         block = _in_float64(block)
     result = _sweep_complete(block, mixture, wanted, device)
     result.filled = block.rows.astype(np.float64) if wanted.filled else None
-    unscored = np.isnan(result.scores)
-    if unscored.any():
+    if not result.all_scored and (unscored := np.isnan(result.scores)).any():
         _redo(block, np.flatnonzero(unscored), mixture, wanted, result)
     return result
 

@@ -17,6 +17,7 @@ from daskgmm.kernels.simd import (
     load,
     load_narrow,
     load_stacked,
+    load_within,
     splat,
     splat_narrow,
     splat_stacked,
@@ -101,23 +102,27 @@ def listed_diagonal_moments(
     rows: ndarray,
     shares: ndarray,
     listed: ndarray,
-    count: int,
+    lengths: ndarray,
     anchors: ndarray,
-    k: int,
+    low: int,
+    high: int,
     first: ndarray,
     second: ndarray,
 ) -> None:
+    """For components low to high. A strip of features stays in cache for all of them."""
     for j in range(0, rows.shape[1], SPAN * lanes(rows)):
-        centre = load(anchors, k, j)
-        sums = squares = splat(rows, 0)
-        for n in range(count):
-            t = at(listed, n)
-            d = load(rows, t, j) - centre
-            weighted = d * at(shares, k, t)
-            sums += weighted
-            squares += weighted * d
-        add_lanes(sums, first, k, j)
-        add_lanes(squares, second, k, 0, j)
+        for k in range(low, high):
+            if at(lengths, k):
+                centre = load(anchors, k, j)
+                sums = squares = splat(rows, 0)
+                for n in range(at(lengths, k)):
+                    t = at(listed, k, n)
+                    d = load_within(rows, t, j) - centre
+                    weighted = d * at(shares, k, t)
+                    sums += weighted
+                    squares += weighted * d
+                add_lanes(sums, first, k, j)
+                add_lanes(squares, second, k, 0, j)
 
 
 @stage
@@ -125,7 +130,7 @@ def listed_dense_moments(
     rows: ndarray,
     shares: ndarray,
     listed: ndarray,
-    count: int,
+    lengths: ndarray,
     anchors: ndarray,
     k: int,
     first: ndarray,
@@ -134,11 +139,11 @@ def listed_dense_moments(
     weighted: ndarray,
 ) -> None:
     """The scatter in register blocks of 8 features x one vector of features."""
-    entry, step = min(k, second.shape[0] - 1), lanes(rows)
+    entry, step, count = min(k, second.shape[0] - 1), lanes(rows), at(lengths, k)
     for j in range(0, second.shape[2], step):
         centre, sums = load_narrow(anchors, k, j), splat_narrow(rows, 0)
         for n in range(count):
-            t = at(listed, n)
+            t = at(listed, k, n)
             d = load_narrow(rows, t, j) - centre
             value = d * at(shares, k, t)
             store(d, centred, n, j)

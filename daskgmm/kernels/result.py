@@ -30,6 +30,7 @@ class Expectation:
     components : (n,) int32, the likeliest.
     probabilities : (n, K) responsibilities.
     filled : (n, D), the rows with each gap's conditional mean.
+    all_scored : true when it is known that no score is NaN, which spares looking.
     """
 
     scores: np.ndarray
@@ -39,6 +40,7 @@ class Expectation:
     components: np.ndarray | None = None
     probabilities: np.ndarray | None = None
     filled: np.ndarray | None = None
+    all_scored: bool = False
 
     @classmethod
     def blank(cls, n_rows: int, n_components: int, wanted: Wanted) -> "Expectation":

@@ -20,6 +20,7 @@ _CHOSEN = vars(config)["CPU_FEATURES"]  # Numba can be told to compile for anoth
 _FEATURES = set((get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(","))
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 SPAN = 2 if REGISTER_BYTES == 32 else 4  # AVX2 has 16 registers; the others have 32.
+SQUARE = 8
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FUSE = ("contract",)
@@ -72,6 +73,29 @@ class _Emitter:
         pointer = cgutils.get_item_pointer(self.context, self.builder, array[0], struct, places)
         return pointer if pointee is None else self.builder.bitcast(pointer, pointee.as_pointer())
 
+    def down_rows(self, matrix: Typed, row: Typed, column: Typed, count: int, pointee: Any) -> list[Any]:
+        rows = [(types.intp, self.builder.add(row[1], _I64(step))) for step in range(count)]
+        return [self.address(matrix, (each, column), pointee) for each in rows]
+
+    def read_within(self, matrix: Typed, column: Typed, pointers: list[Any]) -> Any:
+        """The vectors at these pointers, end to end. Masked loads are slow on some processors, hence the branch."""
+        build, kind = self.builder, pointers[0].type.pointee
+        shape = self.context.make_array(matrix[0])(self.context, build, matrix[1]).shape
+        left, slot = build.sub(build.extract_value(shape, 1), column[1]), cgutils.alloca_once(build, self.result.llvm)
+        with build.if_else(build.icmp_signed(">=", left, _I64(kind.count)), likely=True) as (whole, part):
+            with whole:
+                build.store(self.join([build.load(pointer, align=4) for pointer in pointers]), slot)
+            with part:
+                bits = build.trunc(build.sub(build.shl(_I64(1), left), _I64(1)), ir.IntType(kind.count))
+                rest = [_I32(4), build.bitcast(bits, ir.VectorType(ir.IntType(1), kind.count)), kind(0.0)]
+                name = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
+                build.store(self.join([self.call(name, kind, pointer, *rest) for pointer in pointers]), slot)
+        return build.load(slot)
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
+
     def pick(self, first: Any, second: Any, lanes: Any) -> Any:
         lanes = list(lanes)
         return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
@@ -99,10 +123,13 @@ class _Emitter:
             )
         return value
 
-    def add_into(self, array: Typed, index: tuple[Typed, ...], value: Any) -> None:
+    def in_doubles(self, value: Any) -> Any:
         doubles = ir.VectorType(ir.DoubleType(), value.type.count)
-        pointer = self.address(array, index, doubles)
-        value = value if value.type == doubles else self.builder.fpext(value, doubles)
+        return value if value.type == doubles else self.builder.fpext(value, doubles)
+
+    def add_into(self, array: Typed, index: tuple[Typed, ...], value: Any) -> None:
+        value = self.in_doubles(value)
+        pointer = self.address(array, index, value.type)
         self.builder.store(self.builder.fadd(self.builder.load(pointer, align=8), value), pointer, align=8)
 
     def polynomial(self, x: Any, coefficients: list[float]) -> Any:
@@ -179,12 +206,49 @@ def store(emit: _Emitter, value: Typed, array: Typed, *index: Typed) -> None:
     emit.builder.store(value[1], emit.address(array, index, value[1].type), align=4)
 
 
+@_operation(_nothing)
+def prefetch(emit: _Emitter, array: Typed, *index: Typed) -> None:
+    """Start bringing array[index] into the second-level cache. It may lie outside the array."""
+    emit.call("llvm.prefetch.p0", ir.VoidType(), emit.address(array, index, ir.IntType(8)), _I32(0), _I32(2), _I32(1))
+
+
 @_operation(_wide)
 def load_stacked(emit: _Emitter, matrix: Typed, row: Typed, column: Typed) -> Any:
     """Narrow vectors from SPAN consecutive rows, end to end."""
-    rows = [(types.intp, emit.builder.add(row[1], _I64(step))) for step in range(SPAN)]
-    pointers = [emit.address(matrix, (each, column), _narrow(matrix[0]).llvm) for each in rows]
+    pointers = emit.down_rows(matrix, row, column, SPAN, _narrow(matrix[0]).llvm)
     return emit.join([emit.builder.load(pointer, align=4) for pointer in pointers])
+
+
+@_operation(_wide)
+def load_within(emit: _Emitter, matrix: Typed, row: Typed, column: Typed) -> Any:
+    """`load`, with zeros in place of what lies past the end of the row."""
+    return emit.read_within(matrix, column, [emit.address(matrix, (row, column), emit.result.llvm)])
+
+
+@_operation(_wide)
+def load_stacked_within(emit: _Emitter, matrix: Typed, row: Typed, column: Typed) -> Any:
+    """`load_stacked`, with zeros in place of what lies past the end of each row."""
+    return emit.read_within(matrix, column, emit.down_rows(matrix, row, column, SPAN, _narrow(matrix[0]).llvm))
+
+
+@_operation(lambda *_: Vector(types.float64, SPAN))
+def load_doubles(emit: _Emitter, array: Typed, *index: Typed) -> Any:
+    """As many values as a wide vector of float64 holds, in float64."""
+    pointer = emit.address(array, index, ir.VectorType(_narrow(array[0]).llvm.element, emit.result.lanes))
+    return emit.in_doubles(emit.builder.load(pointer, align=4))
+
+
+@_operation(_nothing)
+def transpose_square(emit: _Emitter, *corners: Typed) -> None:
+    """Transpose SQUARE x SQUARE cells, from (source, row, column) to (target, row, column)."""
+    line, half = ir.VectorType(_narrow(corners[0][0]).llvm.element, SQUARE), SQUARE // 2
+    sources, targets = (emit.down_rows(*corner, SQUARE, line) for corner in (corners[:3], corners[3:]))
+    lines = [emit.builder.load(pointer, align=4) for pointer in sources]
+    shuffles = [[start + n // 2 + n % 2 * SQUARE for n in range(SQUARE)] for start in (0, half)]
+    for _ in range(half.bit_length()):  # log2(n) perfect shuffles transpose n x n.
+        lines = [emit.pick(lines[n], lines[n + half], shuffle) for n in range(half) for shuffle in shuffles]
+    for value, pointer in zip(lines, targets, strict=True):
+        emit.builder.store(value, pointer, align=4)
 
 
 @_operation(_wide)
@@ -205,6 +269,13 @@ def add_lanes(emit: _Emitter, value: Typed, totals: Typed, *index: Typed) -> Non
 def add_stacked(emit: _Emitter, value: Typed, totals: Typed, *index: Typed) -> None:
     """Add the sum of each register of a wide vector to its own float64, from totals[index] on."""
     emit.add_into(totals, index, emit.fold(value[1], SPAN))
+
+
+@_operation(_nothing)
+def store_stacked(emit: _Emitter, value: Typed, array: Typed, *index: Typed) -> None:
+    """Write the sum of each register of a wide vector, from array[index] on."""
+    sums = emit.fold(value[1], SPAN)
+    emit.builder.store(sums, emit.address(array, index, sums.type), align=4)
 
 
 @_operation(_nothing)

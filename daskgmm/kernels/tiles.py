@@ -1,14 +1,12 @@
-"""The fused E-step, a tile at a time: fill gaps, log-densities, label mask, normalise and weight, accumulate.
-
-An optional array is absent when it is empty.
-"""
+"""The fused E-step, a tile at a time: fill gaps, log-densities, label mask, normalise and weight, accumulate."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from daskgmm.kernels.densities import dense_log_joint, diagonal_log_joint
+from daskgmm.kernels.arguments import BEST, LIKELIHOOD, SCALE, SCORE, UNSCORED, WEIGHT, Batch, Results, Scratch, Terms
+from daskgmm.kernels.densities import ROWS_AT_ONCE, dense_log_joint, diagonal_log_joint, diagonal_log_joint_by_rows
 from daskgmm.kernels.jit import kernel, stage
 from daskgmm.kernels.moments import (
     PAIRWISE_FEATURES,
@@ -17,246 +15,139 @@ from daskgmm.kernels.moments import (
     moments_by_blocks,
     moments_by_pairs,
 )
-from daskgmm.kernels.simd import (
-    SPAN,
-    add_total,
-    at,
-    bits_above,
-    count_bits,
-    exp,
-    lanes,
-    load,
-    log,
-    lowest_bit,
-    splat,
-    store,
-    where_above,
-)
+from daskgmm.kernels.shares import add_offsets, list_rows, mask_labels, normalise, weigh
+from daskgmm.kernels.simd import SPAN, add_total, at, lanes, load, load_doubles, splat, store, where_above
+from daskgmm.kernels.transposing import transpose
 
 
-class Batch(NamedTuple):
-    rows: ndarray  # (n, D)
-    weights: ndarray  # (n,)
-    labels: ndarray  # (n,)
-    offsets: ndarray  # (n, K or more), added to the log-densities
-    gap_rows: ndarray  # (gaps,), ascending
-    gap_features: ndarray  # (gaps,)
-    fills: ndarray  # (gaps, K or more), each component's value for each gap
-
-
-class Terms(NamedTuple):
-    """A mixture in the tile's precision."""
-
-    anchors: ndarray  # (K, D padded)
-    whiteners: ndarray  # (K or 1, D, D), or diagonals (K, 1, D); the ½ of the exponent is folded in
-    biases: ndarray  # (K, D)
-    peaks: ndarray  # (K,), less `level`
-    negligible: ndarray  # (K,), responsibilities too small to change any sum
-    owners: ndarray  # (K,)
-    level: float
-    lowest: float  # a row that scores no higher is left unscored, for more precision to deal with
-    dense: bool
-    listed_share: float  # list the rows when a smaller share of a tile counts
-
-
-class Scratch(NamedTuple):
-    columns: ndarray  # (D padded, tile), the tile transposed
-    rows: ndarray  # (tile, D padded)
-    shares: ndarray  # (K, tile): log-densities, then their exponentials, then weighted responsibilities
-    per_row: ndarray  # (4, tile), indexed by the names below
-    weighted: ndarray  # (4, tile)
-    listed: ndarray  # (tile,)
-    listed_centred: ndarray  # (tile, D padded)
-    listed_weighted: ndarray
-
-
-WEIGHT, SCALE, SCORE, BEST = 0, 1, 2, 3
-
-
-class Results(NamedTuple):
-    scores: ndarray  # (n,), NaN where unscored
-    ambiguity: ndarray  # (1,)
-    components: ndarray  # (n,)
-    probabilities: ndarray  # (n, K)
-    mass: ndarray  # (K,)
-    first: ndarray  # (K, D padded)
-    second: ndarray  # (K or 1, D padded, D padded), or (K, 1, D padded)
+class Tile(NamedTuple):
+    start: int
+    length: int
+    width: int  # the length, rounded up to whole vectors
+    first_gap: int
+    end_gap: int
+    together: int  # components at a time; each fills gaps in its own way
+    by_rows: bool  # read in place, with the features along the lanes throughout
 
 
 @stage
-def _load_tile(rows: ndarray, start: int, count: int, columns: ndarray) -> None:
-    whole = count - count % 8
-    for t in range(0, whole, 8):
-        for j in range(rows.shape[1]):
-            for step in range(8):
-                store(at(rows, start + t + step, j), columns, j, t + step)
-    for t in range(whole, count):
-        for j in range(rows.shape[1]):
-            store(at(rows, start + t, j), columns, j, t)
+def _load_weights(weights: ndarray, tile: Tile, per_row: ndarray) -> None:
+    for t in range(0, tile.width, SPAN * lanes(per_row)):
+        store(splat(per_row, 1), per_row, WEIGHT, t)
+    for t in range(tile.length if len(weights) else 0):
+        per_row[WEIGHT, t] = at(weights, tile.start + t)
+    for t in range(tile.length, tile.width):
+        per_row[WEIGHT, t] = 0
 
 
 @stage
-def _fill_gaps(batch: Batch, first: int, last: int, start: int, k: int, tile: ndarray, transposed: bool) -> None:
-    for gap in range(first, last):
-        t, j = at(batch.gap_rows, gap) - start, at(batch.gap_features, gap)
-        store(at(batch.fills, gap, k), tile, j if transposed else t, t if transposed else j)
+def _fill_gaps(batch: Batch, tile: Tile, k: int, cells: ndarray, transposed: bool) -> None:
+    for gap in range(tile.first_gap, tile.end_gap):
+        t, j = at(batch.gap_rows, gap) - tile.start, at(batch.gap_features, gap)
+        store(at(batch.fills, gap, k), cells, j if transposed else t, t if transposed else j)
 
 
 @stage
-def _add_offsets(offsets: ndarray, start: int, count: int, shares: ndarray) -> None:
-    for t in range(count if len(offsets) else 0):
-        for k in range(shares.shape[0]):
-            store(at(shares, k, t) + at(offsets, start + t, k), shares, k, t)
+def _log_joint(batch: Batch, terms: Terms, scratch: Scratch, tile: Tile, given: ndarray) -> None:
+    columns, shares, width, n_features = scratch.columns, scratch.shares, tile.width, batch.rows.shape[1]
+    anchors, whiteners, biases, peaks = terms.anchors, terms.whiteners, terms.biases, terms.peaks
+    if tile.by_rows:
+        diagonal_log_joint_by_rows(given, anchors, whiteners, biases, peaks, shares)
+        return
+    transpose(given, columns)
+    for low in range(0, len(shares), tile.together):
+        high = low + tile.together
+        _fill_gaps(batch, tile, low, columns, tile.length > 0)
+        if terms.dense:
+            dense_log_joint(columns, width, anchors, whiteners, biases, peaks, low, shares)
+        else:
+            diagonal_log_joint(columns, width, n_features, anchors, whiteners, biases, peaks, low, high, shares)
 
 
 @stage
-def _mask_labels(labels: ndarray, start: int, count: int, owners: ndarray, shares: ndarray) -> None:
-    for k in range(len(owners)):
-        for t in range(count):
-            label = at(labels, start + t)
-            shares[k, t] = shares[k, t] if label < 0 or label == at(owners, k) else -np.inf
+def _set_aside_unscored(scratch: Scratch, tile: Tile, totals: ndarray) -> None:
+    """An unscored row has no share, but 0 x NaN would still spoil the sums along the columns."""
+    for t in range(tile.width):
+        if np.isnan(at(scratch.per_row, SCORE, t)):
+            totals[UNSCORED] += t < tile.length
+            for j in range(len(scratch.columns)):
+                scratch.columns[j, t] = 0
 
 
 @stage
-def _normalise(shares: ndarray, per_row: ndarray, width: int, lowest: float, ambiguity: ndarray) -> int:
-    """Exponentiate about each row's maximum. Returns how many lanes went unscored."""
-    step = SPAN * lanes(shares)
-    unscored, ambiguous = width, splat(shares, 0)
-    for t in range(0, width, step):
-        top, best = load(shares, 0, t), splat(shares, 0)
-        for k in range(1, shares.shape[0]):
-            value = load(shares, k, t)
-            best, top = where_above(value, top, k, best), where_above(value, top, value, top)
-        total = splat(shares, 0)
-        for k in range(shares.shape[0]):
-            value = exp(load(shares, k, t) - top)
-            store(value, shares, k, t)
-            total += value
-        spread, weight = log(total), load(per_row, WEIGHT, t)
-        score = top + spread
-        ambiguous += where_above(score, lowest, weight * spread, 0)
-        unscored -= count_bits(bits_above(score, lowest))
-        store(where_above(score, lowest, score, np.nan), per_row, SCORE, t)
-        store(where_above(score, lowest, 1 / total, 0), per_row, SCALE, t)
-        store(best, per_row, BEST, t)
-    add_total(ambiguous, ambiguity, 0)
-    return unscored
-
-
-@stage
-def _write_rows(scratch: Scratch, start: int, count: int, level: float, results: Results) -> None:
-    per_row = scratch.per_row
-    for t in range(count):
+def _write_rows(scratch: Scratch, tile: Tile, level: float, results: Results) -> None:
+    per_row, start, total = scratch.per_row, tile.start, splat(results.totals, 0)
+    for t in range(0, tile.width, SPAN * lanes(results.totals)):
+        score = level + load_doubles(per_row, SCORE, t)
+        total += where_above(score, -np.inf, score * load_doubles(per_row, WEIGHT, t), 0)
+    add_total(total, results.totals, LIKELIHOOD)
+    for t in range(tile.length):
         store(level + at(per_row, SCORE, t), results.scores, start + t)
-    for t in range(count if len(results.components) else 0):
+    for t in range(tile.length if len(results.components) else 0):
         store(np.int32(at(per_row, BEST, t)), results.components, start + t)
-    for t in range(count if len(results.probabilities) else 0):
-        for k in range(scratch.shares.shape[0]):
+    for t in range(tile.length if len(results.probabilities) else 0):
+        for k in range(len(scratch.shares)):
             store(at(scratch.shares, k, t) * at(per_row, SCALE, t), results.probabilities, start + t, k)
 
 
 @stage
-def _weigh(shares: ndarray, per_row: ndarray, width: int, k: int, negligible: float, mass: ndarray) -> int:
-    """Turn component k's exponentials into weighted responsibilities. Returns how many count."""
-    count, total = 0, splat(shares, 0)
-    for t in range(0, width, SPAN * lanes(shares)):
-        share = load(shares, k, t) * load(per_row, SCALE, t)
-        count += count_bits(bits_above(share, negligible))
-        share = where_above(share, negligible, share, 0)
-        store(share, shares, k, t)
-        total += share
-    if count:
-        add_total(total, mass, k)
-    return count
-
-
-@stage
-def _list_rows(shares: ndarray, width: int, k: int, listed: ndarray) -> None:
-    count = 0
-    for t in range(0, width, SPAN * lanes(shares)):
-        bits = bits_above(load(shares, k, t), 0)
-        for _ in range(count_bits(bits)):
-            store(t + lowest_bit(bits), listed, count)
-            bits &= bits - np.uint64(1)
-            count += 1
-
-
-@stage
-def _accumulate(
-    batch: Batch,
-    terms: Terms,
-    scratch: Scratch,
-    results: Results,
-    start: int,
-    count: int,
-    width: int,
-    gaps: tuple[int, int],
-) -> None:
-    columns, rows, shares, per_row = scratch.columns, scratch.rows, scratch.shares, scratch.per_row
-    anchors, first, second, n_features = terms.anchors, results.first, results.second, batch.rows.shape[1]
+def _accumulate(batch: Batch, terms: Terms, scratch: Scratch, tile: Tile, given: ndarray, results: Results) -> None:
+    columns, shares, per_row, listed = scratch.columns, scratch.shares, scratch.per_row, scratch.listed
+    anchors, first, second, lengths = terms.anchors, results.first, results.second, scratch.lengths
+    width, n_features, rows_loaded = tile.width, batch.rows.shape[1], tile.by_rows
     for t in range(0, width, SPAN * lanes(shares)):
         store(load(per_row, SCALE, t) * load(per_row, WEIGHT, t), per_row, SCALE, t)
-    rows_loaded = False
-    for k in range(shares.shape[0]):
-        active = _weigh(shares, per_row, width, k, at(terms.negligible, k), results.mass)
-        if active > terms.listed_share * width:
-            _fill_gaps(batch, gaps[0], gaps[1], start, k, columns, active > 0)
-            if terms.dense and n_features > PAIRWISE_FEATURES:
-                moments_by_blocks(columns, shares, width, anchors, k, n_features, first, second, scratch.weighted)
-            else:
-                moments_by_pairs(columns, shares, width, anchors, k, n_features, first, second, terms.dense)
-        elif active:
-            for t in range(0 if rows_loaded else count):
-                for j in range(n_features):
-                    store(at(columns, j, t), rows, t, j)
-            rows_loaded = True
-            _fill_gaps(batch, gaps[0], gaps[1], start, k, rows, active < 0)
-            _list_rows(shares, width, k, scratch.listed)
+    for low in range(0, len(shares), tile.together):
+        high, any_listed = low + tile.together, False
+        for k in range(low, high):
+            active = weigh(shares, per_row, width, k, at(terms.negligible, k), results.mass)
+            lengths[k] = 0
+            if active > terms.listed_share * width and not tile.by_rows:
+                _fill_gaps(batch, tile, k, columns, active > 0)
+                if terms.dense and n_features > PAIRWISE_FEATURES:
+                    moments_by_blocks(columns, shares, width, anchors, k, n_features, first, second, scratch.weighted)
+                else:
+                    moments_by_pairs(columns, shares, width, anchors, k, n_features, first, second, terms.dense)
+            elif active:
+                list_rows(shares, width, k, listed)
+                lengths[k], any_listed = active, True
+        if any_listed:
+            if not rows_loaded:
+                transpose(columns[:n_features, : tile.length], scratch.rows)
+                rows_loaded = True
+            _fill_gaps(batch, tile, low, scratch.rows, not rows_loaded)
             if terms.dense:
                 centred, weighted = scratch.listed_centred, scratch.listed_weighted
-                listed_dense_moments(rows, shares, scratch.listed, active, anchors, k, first, second, centred, weighted)
+                listed_dense_moments(
+                    scratch.rows, shares, listed, lengths, anchors, low, first, second, centred, weighted
+                )
             else:
-                listed_diagonal_moments(rows, shares, scratch.listed, active, anchors, k, first, second)
+                rows = given if tile.by_rows else scratch.rows[:, :n_features]
+                listed_diagonal_moments(rows, shares, listed, lengths, anchors, low, high, first, second)
 
 
 @kernel
 def sweep_tiles(batch: Batch, terms: Terms, scratch: Scratch, results: Results) -> None:
-    (n_rows, n_features), n_components = batch.rows.shape, len(terms.peaks)
-    columns, shares, per_row = scratch.columns, scratch.shares, scratch.per_row
-    anchors, whiteners, biases, peaks = terms.anchors, terms.whiteners, terms.biases, terms.peaks
-    size, step, gap_end = len(scratch.listed), SPAN * lanes(columns), np.intp(0)
+    (n_rows, n_features), size, end_gap = batch.rows.shape, len(scratch.rows), np.intp(0)
+    step = SPAN * lanes(scratch.rows)
     for start in range(0, n_rows, size):
-        count = min(size, n_rows - start)
-        width = (count + step - 1) // step * step
-        _load_tile(batch.rows, start, count, columns)
-        for t in range(count if len(batch.weights) else 0):
-            per_row[WEIGHT, t] = at(batch.weights, start + t)
-        if not len(batch.weights):
-            for t in range(0, width, step):
-                store(splat(columns, 1), per_row, WEIGHT, t)
-        for t in range(count, width):
-            per_row[WEIGHT, t] = 0
-        gap_start = gap_end
-        while gap_end < len(batch.gap_rows) and at(batch.gap_rows, gap_end) < start + count:
-            gap_end += 1
+        stop, first_gap = min(start + size, n_rows), end_gap
+        while end_gap < len(batch.gap_rows) and at(batch.gap_rows, end_gap) < stop:
+            end_gap += 1
+        given, has_gaps = batch.rows[start:stop], end_gap > first_gap
+        width, together = -(-len(given) // step) * step, 1 if terms.dense or has_gaps else len(terms.peaks)
+        by_rows = terms.by_rows and given.strides[1] == given.itemsize and len(given) >= ROWS_AT_ONCE and not has_gaps
+        tile = Tile(start, len(given), width, first_gap, end_gap, together, by_rows)
 
-        together = 1 if terms.dense or gap_end > gap_start else n_components
-        for k in range(0, n_components, together):
-            _fill_gaps(batch, gap_start, gap_end, start, k, columns, count > 0)
-            if terms.dense:
-                dense_log_joint(columns, width, anchors, whiteners, biases, peaks, k, shares)
-            else:
-                diagonal_log_joint(columns, width, anchors, whiteners, biases, peaks, k, k + together, shares)
-        _add_offsets(batch.offsets, start, count, shares)
-        if len(batch.labels):
-            _mask_labels(batch.labels, start, count, terms.owners, shares)
-        if _normalise(shares, per_row, width, terms.lowest, results.ambiguity):
-            for t in range(width):  # An unscored row has no share, but 0 x NaN would still spoil the sums.
-                for j in range(n_features if np.isnan(at(per_row, SCORE, t)) else 0):
-                    columns[j, t] = 0
-        _write_rows(scratch, start, count, terms.level, results)
+        _load_weights(batch.weights, tile, scratch.per_row)
+        _log_joint(batch, terms, scratch, tile, given)
+        add_offsets(batch.offsets[start:stop], scratch.shares)
+        mask_labels(batch.labels[start:stop], terms.owners, scratch.shares)
+        if normalise(scratch.shares, scratch.per_row, width, terms.lowest, results.totals):
+            _set_aside_unscored(scratch, tile, results.totals)
+        _write_rows(scratch, tile, terms.level, results)
         if len(results.mass):
-            _accumulate(batch, terms, scratch, results, start, count, width, (gap_start, gap_end))
+            _accumulate(batch, terms, scratch, tile, given, results)
 
     for entry in range(len(results.second) if terms.dense else 0):
         for i in range(n_features):

@@ -114,3 +114,18 @@ def concatenate(blocks: list[Block]) -> Block:
         np.concatenate(labels) if labels else None,
         classes,
     )
+
+
+def pick(blocks: list[Block], indices: np.ndarray) -> Block:
+    """`concatenate(blocks).take(indices)` for distinct indices, with one large copy of the rows in place of two."""
+    if len(blocks) == 1:
+        return blocks[0].take(indices)
+    whole = concatenate([replace(block, rows=block.rows[:, :0]) for block in blocks])
+    places = np.full(len(whole), -1)
+    places[indices] = np.arange(len(indices))
+    rows = np.empty((len(indices), blocks[0].rows.shape[1]), blocks[0].rows.dtype)
+    one_cell = f"V{rows.shape[1] * rows.itemsize}"  # Short rows scatter several times faster as single cells.
+    for block, own in zip(blocks, np.split(places, np.cumsum([len(block) for block in blocks[:-1]])), strict=True):
+        wanted = np.flatnonzero(own >= 0)
+        rows.view(one_cell)[own[wanted], 0] = _gather(block.rows, wanted).view(one_cell)[:, 0]
+    return replace(whole.take(indices), rows=rows)

@@ -57,7 +57,7 @@ def upload(mixture: Mixture, device: torch.device) -> Uploaded:
     assert peak_errors is not None
     n_components, n_features = anchor.shape
     feature_tile, component_tile = _tile(n_features), 1 if rounded.dense else _tile(n_components)
-    slopes, biases, peaks = rounded.whiteners, rounded.biases, rounded.peaks
+    slopes, biases, peaks = rounded.whiteners[:, :, :n_features], rounded.biases[:, :n_features], rounded.peaks
     form, centre, moments_centre = "dense", np.zeros(n_features, np.float32), None
     if not rounded.dense:
         form, slopes = "centred", np.stack([anchor.T, slopes[:, 0].T, biases.T], axis=1)

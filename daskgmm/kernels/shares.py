@@ -1,0 +1,94 @@
+"""From a tile's log-densities, (K, tile), to its scores and its weighted responsibilities."""
+
+import numpy as np
+from numpy import ndarray
+
+from daskgmm.kernels.arguments import AMBIGUITY, BEST, SCALE, SCORE, WEIGHT
+from daskgmm.kernels.jit import stage
+from daskgmm.kernels.simd import (
+    SPAN,
+    add_total,
+    at,
+    bits_above,
+    count_bits,
+    exp,
+    lanes,
+    load,
+    log,
+    lowest_bit,
+    splat,
+    store,
+    where_above,
+)
+
+
+@stage
+def add_offsets(offsets: ndarray, shares: ndarray) -> None:
+    for t in range(len(offsets)):
+        for k in range(len(shares)):
+            store(at(shares, k, t) + at(offsets, t, k), shares, k, t)
+
+
+@stage
+def mask_labels(labels: ndarray, owners: ndarray, shares: ndarray) -> None:
+    for k in range(len(owners)):
+        for t in range(len(labels)):
+            label = at(labels, t)
+            shares[k, t] = shares[k, t] if label < 0 or label == at(owners, k) else -np.inf
+
+
+@stage
+def normalise(shares: ndarray, per_row: ndarray, width: int, lowest: float, totals: ndarray) -> int:
+    """Exponentiate about each row's maximum. Returns how many lanes went unscored."""
+    unscored, ambiguous = width, splat(shares, 0)
+    for t in range(0, width, SPAN * lanes(shares)):
+        top, best = load(shares, 0, t), splat(shares, 0)
+        for k in range(1, len(shares)):
+            value = load(shares, k, t)
+            best, top = where_above(value, top, k, best), where_above(value, top, value, top)
+        total = splat(shares, 0)
+        for k in range(len(shares)):
+            value = exp(load(shares, k, t) - top)
+            store(value, shares, k, t)
+            total += value
+        spread, weight = log(total), load(per_row, WEIGHT, t)
+        score = top + spread
+        ambiguous += where_above(score, lowest, weight * spread, 0)
+        unscored -= count_bits(bits_above(score, lowest))
+        store(where_above(score, lowest, score, np.nan), per_row, SCORE, t)
+        store(where_above(score, lowest, 1 / total, 0), per_row, SCALE, t)
+        store(best, per_row, BEST, t)
+    add_total(ambiguous, totals, AMBIGUITY)
+    return unscored
+
+
+@stage
+def weigh(shares: ndarray, per_row: ndarray, width: int, k: int, negligible: float, mass: ndarray) -> int:
+    """Turn component k's exponentials into weighted responsibilities. Returns how many count."""
+    count, total = 0, splat(shares, 0)
+    for t in range(0, width, SPAN * lanes(shares)):
+        share = load(shares, k, t) * load(per_row, SCALE, t)
+        count += count_bits(bits_above(share, negligible))
+        share = where_above(share, negligible, share, 0)
+        store(share, shares, k, t)
+        total += share
+    if count:
+        add_total(total, mass, k)
+    return count
+
+
+@stage
+def list_rows(shares: ndarray, width: int, k: int, listed: ndarray) -> None:
+    """Those that count for component k."""
+    count, step = 0, SPAN * lanes(shares)
+    for t in range(0, width, step):
+        bits = bits_above(load(shares, k, t), 0)
+        if count_bits(bits) == step:
+            for lane in range(step):
+                store(np.int16(t + lane), listed, k, count + lane)
+            count += step
+        else:
+            for _ in range(count_bits(bits)):
+                store(np.int16(t + lowest_bit(bits)), listed, k, count)
+                bits &= bits - np.uint64(1)
+                count += 1

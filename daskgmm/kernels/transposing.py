@@ -1,0 +1,35 @@
+"""Copies between the two layouts of a tile: a row to a line, or a feature to a line."""
+
+from numpy import ndarray
+
+from daskgmm.kernels.jit import stage
+from daskgmm.kernels.simd import SQUARE, at, lanes, load_narrow, prefetch, store, transpose_square
+
+
+@stage
+def transpose(source: ndarray, target: ndarray) -> None:
+    """target[j, t] = source[t, j], by whole vectors where the source's strides allow."""
+    (n_rows, n_columns), step = source.shape, lanes(target)
+    if source.strides[0] == source.itemsize:
+        done = n_rows - n_rows % step
+        for j in range(n_columns):
+            for t in range(0, done, step):
+                prefetch(source, t, j + 4)
+                store(load_narrow(source, t, j), target, j, t)
+    elif source.strides[1] == source.itemsize and min(n_rows, n_columns) >= SQUARE:
+        done = n_rows
+        for down in range(0, n_rows, SQUARE):
+            for across in range(0, n_columns, SQUARE):
+                t, j = min(down, n_rows - SQUARE), min(across, n_columns - SQUARE)  # The last squares overlap.
+                for offset in range(SQUARE):
+                    prefetch(source, t + 2 * SQUARE + offset, j)
+                transpose_square(source, t, j, target, j, t)
+    else:
+        done = n_rows - n_rows % 8
+        for t in range(0, done, 8):
+            for j in range(n_columns):
+                for offset in range(8):
+                    store(at(source, t + offset, j), target, j, t + offset)
+    for t in range(done, n_rows):
+        for j in range(n_columns):
+            store(at(source, t, j), target, j, t)
