@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from daskgmm.choices import DEVICES
 from daskgmm.errors import InputError, RunError
 from daskgmm.text import printable
 from pipelines.signals import Interrupted, interruptible
@@ -73,7 +74,7 @@ def add_cluster_flags(parser: argparse.ArgumentParser, device: bool = True) -> N
     group.add_argument("--workers", type=int, metavar="N", help="local worker processes (default: use every core)")
     group.add_argument("--memory-limit", metavar="SIZE", help="for all local processes together, such as 4GB")
     if device:
-        group.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="(default: cpu)")
+        group.add_argument("--device", choices=DEVICES, default="cpu", help="(default: cpu)")
 
 
 def add_run_flags(parser: argparse.ArgumentParser, output: str, required: bool = False) -> Any:

@@ -16,7 +16,7 @@ from daskgmm.kernels.result import Wanted
 from daskgmm.model.block import Block
 from daskgmm.model.mixture import Mixture
 from daskgmm.sources.source import Source
-from daskgmm.text import printable
+from daskgmm.text import listing, printable
 from pipelines.cluster import Work
 
 
@@ -43,7 +43,7 @@ def print_dry_run(args: argparse.Namespace, source: Source, settings: Settings) 
     }
     if args.json:
         return print(json.dumps(facts, indent=2))
-    names = ", ".join(source.features.names[:12]) + ", ..." * (len(source.features) > 12)
+    names = listing(source.features.names)
     keeping = "read once and fitted in memory" if small else "kept in memory" if plan.cached else "streamed each pass"
     seconds = (read + compute) * source.n_rows / min(plan.threads, plan.units)
     lines = {

@@ -4,6 +4,7 @@ import argparse
 import sys
 from typing import Any
 
+from daskgmm.choices import ALGORITHMS, CRITERIA, INIT_METHODS, MISSING_POLICIES
 from pipelines.common import Parser, add_cluster_flags, add_data_flags, add_run_flags, run
 
 EXAMPLES = """\
@@ -44,9 +45,11 @@ def build_parser() -> Parser:
 
     data = parser.add_argument_group("data")
     add_data_flags(data, "columns", "exclude", "feature_dim", "where", "transform", "missing_value")
-    policies = ("marginalize", "drop", "error")
     data.add_argument(
-        "--missing", choices=policies, default=policies[0], help="what to do about gaps (default: marginalize)"
+        "--missing",
+        choices=MISSING_POLICIES,
+        default="marginalize",
+        help="what to do about gaps (default: marginalize)",
     )
 
     roles = parser.add_argument_group("weights and labels")
@@ -74,11 +77,10 @@ def build_parser() -> Parser:
     model.add_argument(
         "--factors", type=auto_or(int), metavar="Q", help="for factor (default: features / 4, at most 10)"
     )
-    criteria = ("bic", "aic", "icl", "heldout")
-    model.add_argument("--criterion", choices=criteria, default="bic", help="for choosing among models (default: bic)")
+    model.add_argument("--criterion", choices=CRITERIA, default="bic", help="for choosing among models (default: bic)")
 
     fitting = parser.add_argument_group("fitting (the defaults are auto)")
-    fitting.add_argument("--algorithm", choices=("auto", "em"), default="auto", help="fewest passes, or textbook EM")
+    fitting.add_argument("--algorithm", choices=ALGORITHMS, default="auto", help="fewest passes, or textbook EM")
     fitting.add_argument("--tol", type=auto_or(float), help="nats a row: the gain that remains, or em's last gain")
     fitting.add_argument("--max-iter", type=auto_or(int), metavar="N", help="the most iterations on all the rows")
     fitting.add_argument("--n-init", type=auto_or(int), metavar="N", help="the number of starts")
@@ -86,7 +88,7 @@ def build_parser() -> Parser:
         "--init",
         default="auto",
         metavar="METHOD|MODEL",
-        help="kmeans, k-means++, random, random_from_data, linspace, or a run folder or model file",
+        help=f"{', '.join(INIT_METHODS)}, or a run folder or model file",
     )
     fitting.add_argument(
         "--reg-covar", type=auto_or(float), metavar="V", help="add V to variances, in place of the floor"

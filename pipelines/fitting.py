@@ -8,10 +8,11 @@ from itertools import count
 from pathlib import PurePath
 from tempfile import TemporaryDirectory
 
+from daskgmm.choices import INIT_METHODS
 from daskgmm.errors import InputError
 from daskgmm.fitting import job
 from daskgmm.fitting.outcome import Outcome
-from daskgmm.fitting.settings import INIT_METHODS, Settings, start_from_model
+from daskgmm.fitting.settings import Settings, start_from_model
 from daskgmm.kernels.devices import require_device
 from daskgmm.report.results import print_results
 from daskgmm.report.watching import watch

@@ -41,11 +41,10 @@ def predict(args: argparse.Namespace) -> None:
     from daskgmm.storage.destination import Destination
     from daskgmm.storage.model_file import load_model
     from daskgmm.storage.predictions import plan_predictions
-    from daskgmm.storage.run_folder import RunFolder
     from pipelines.writing import write
 
     require_device(args.device)
-    destination, model = Destination(args.output, args.overwrite, args.data), load_model(RunFolder(args.model).path)
+    destination, model = Destination(args.output, args.overwrite, args.data), load_model(args.model)
     scorer = Scorer(model, True, args.probabilities, args.anomaly_rate, args.impute, args.device)
     source = open_for_model(args.data, model.features, keep=args.keep, **data_options(args))
     destination.protect(source.dataset.paths)

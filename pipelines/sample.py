@@ -38,12 +38,11 @@ def build_parser() -> Parser:
 def sample(args: argparse.Namespace) -> None:
     from daskgmm.storage.destination import Destination
     from daskgmm.storage.model_file import load_model
-    from daskgmm.storage.run_folder import RunFolder
     from daskgmm.storage.samples import plan_samples
     from pipelines.writing import write
 
     destination = Destination(args.output, args.overwrite)
-    source, columns = plan_samples(load_model(RunFolder(args.model).path), args.rows, args.seed, destination)
+    source, columns = plan_samples(load_model(args.model), args.rows, args.seed, destination)
     write(args, source, columns, True, destination, "sample")
 
 

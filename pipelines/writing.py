@@ -10,7 +10,7 @@ from daskgmm.sources.source import Source
 from daskgmm.storage.columns import Columns
 from daskgmm.storage.destination import Destination
 from daskgmm.storage.results import WORKING_BYTES, write_results
-from daskgmm.text import listing, printable
+from daskgmm.text import counted, listing, printable
 from pipelines.cluster import Work, open_client, runs_elsewhere
 from pipelines.common import say
 
@@ -31,4 +31,4 @@ def write(
     if args.json:
         print(json.dumps({"output": destination.name, "n_rows": count, "columns": names, "seconds": seconds}, indent=2))
     else:
-        print(printable(f"Wrote {count:,} rows to {destination.name} in {seconds:.1f} s: {listing(names)}"))
+        print(printable(f"Wrote {counted(count, 'row')} to {destination.name} in {seconds:.1f} s: {listing(names)}"))

@@ -29,7 +29,6 @@ def open_cluster(
     memory_limit: int | str | None = None,
     device: str = "cpu",
     small: bool = False,
-    dashboard: bool = True,
     on_wait: Callable[[str], None] | None = None,
     task_bytes: int = 0,
 ) -> Iterator[Client]:
@@ -62,10 +61,10 @@ def open_cluster(
         elif chosen.cluster:
             target = stack.enter_context(_configured_cluster(chosen))
         elif device == "cuda":
-            target = stack.enter_context(gpu_cluster(workers, memory_limit, dashboard, task_bytes))
+            target = stack.enter_context(gpu_cluster(workers, memory_limit, task_bytes))
         else:
             layout = local_workers(workers, memory_limit, small, task_bytes)
-            target = stack.enter_context(local_cluster(layout, dashboard))
+            target = stack.enter_context(local_cluster(layout))
         client = stack.enter_context(_connected(target))
         remote.await_workers(client, on_wait)
         yield client

@@ -35,25 +35,25 @@ SETTINGS = {
 }
 
 
-def local_cluster(workers: list[Worker], dashboard: bool) -> AbstractContextManager[LocalCluster]:
+def local_cluster(workers: list[Worker]) -> AbstractContextManager[LocalCluster]:
     options = {
         "n_workers": len(workers),
         "threads_per_worker": workers[0].threads,
         "memory_limit": workers[0].memory,
         "processes": not workers[0].in_client,
     }
-    return _running(LocalCluster, options, dashboard)
+    return _running(LocalCluster, options)
 
 
 def gpu_cluster(
-    count: int | None, memory_limit: int | str | None, dashboard: bool, task_bytes: int
+    count: int | None, memory_limit: int | str | None, task_bytes: int
 ) -> AbstractContextManager[LocalCluster]:
     """One worker a GPU. A single GPU's lives in this process, with every core reading for it."""
     import torch
 
     count = count or torch.cuda.device_count()
     if count <= 1:
-        return local_cluster(local_workers(None, memory_limit, True, task_bytes), dashboard)
+        return local_cluster(local_workers(None, memory_limit, True, task_bytes))
     try:
         from dask_cuda import LocalCUDACluster
     except ImportError:
@@ -65,19 +65,18 @@ def gpu_cluster(
         "threads_per_worker": max(1, CPU_COUNT // count),
         "memory_limit": local_workers(count, memory_limit, False)[0].memory,
     }
-    return _running(LocalCUDACluster, options, dashboard)
+    return _running(LocalCUDACluster, options)
 
 
 @contextmanager
-def _running(kind: type[LocalCluster], options: dict[str, Any], dashboard: bool) -> Iterator[LocalCluster]:
+def _running(kind: type[LocalCluster], options: dict[str, Any]) -> Iterator[LocalCluster]:
     with dask.config.set(SETTINGS):
         try:
             with _deaf_to_ctrl_c():
                 cluster = kind(
                     protocol="tcp://",
                     host=LOOPBACK,
-                    dashboard_address=f"{LOOPBACK}:{DASHBOARD_PORT if dashboard else 0}",
-                    scheduler_kwargs={"dashboard": dashboard},
+                    dashboard_address=f"{LOOPBACK}:{DASHBOARD_PORT}",
                     silence_logs=logging.CRITICAL + 1,
                     **options,
                 )

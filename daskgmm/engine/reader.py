@@ -27,7 +27,6 @@ class Reader:
     Parameters
     ----------
     client : the cluster to work on, or None for this process's threads.
-    memory_limit : for this process, when there is no client. A cluster's workers have their own limits.
     prepare : applied to each block as it is read, before it is kept.
     cache : False never keeps blocks, which suits a single pass.
     extra_bytes : the size of one task's parameters and result, for the memory plan.
@@ -38,7 +37,6 @@ class Reader:
         source: Source,
         *,
         client: "Client | None" = None,
-        memory_limit: int | str | None = None,
         prepare: Prepare = None,
         cache: bool = True,
         extra_bytes: int = 0,
@@ -46,7 +44,7 @@ class Reader:
         self.source = source
         self._passes: ThreadPasses | ClusterPasses
         if client is None:
-            plan = plan_memory(source, memory_limit=memory_limit, extra_bytes=extra_bytes, cache=cache, small=True)
+            plan = plan_memory(source, extra_bytes=extra_bytes, cache=cache, small=True)
             kind = CollectionPasses if is_collection(source.partitions) else ThreadPasses
             self._passes = kind(source, plan, prepare)
         else:

@@ -16,6 +16,7 @@ from daskgmm.engine.reader import Reader, active_client
 from daskgmm.estimators.attributes import VIEWS, FittedArray, model_from_arrays
 from daskgmm.estimators.outputs import apply_to, fill_gaps
 from daskgmm.fitting import job
+from daskgmm.fitting.diagnostics import not_converged
 from daskgmm.fitting.events import Listener
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.settings import Settings
@@ -60,7 +61,7 @@ def run_fit(source: Source, settings: Settings, show_every: int, checkpoint: Loc
     if checkpoint is not None:
         Checkpoint.remove(checkpoint)
     for text in (*source.notices, *outcome.warnings):
-        warnings.warn(text, ConvergenceWarning if "did not converge" in text else UserWarning, stacklevel=4)
+        warnings.warn(text, ConvergenceWarning if text in not_converged(outcome.track) else UserWarning, stacklevel=4)
     return outcome
 
 

@@ -192,17 +192,14 @@ class GaussianMixture(DensityMixin, FittedMixture):
             raise InputError(f"Invalid value for 'n_samples': {n_samples}. Ask for at least one row.")
         rng = np.random.default_rng(seed_from(check_random_state(None) if state is None else state))
         counts = rng.multinomial(n_samples, model.mixture.weights)
-        return model.features.inverse(model.mixture.draw_grouped(counts, rng)), np.repeat(
-            np.arange(len(counts)), counts
-        )
+        rows = model.features.inverse(model.mixture.draw_grouped(counts, rng))
+        return rows, np.repeat(np.arange(len(counts)), counts)
 
     @classmethod
-    def from_model(cls, model: FittedModel, passes: int = 0) -> Self:
-        """The estimator for a model from a file or a selection, with the settings that it was fitted under."""
-        settings = model.facts.get("settings", {})
-        return cls(model.mixture.n_components, init_params=settings.get("init", "auto"), **cls._stored(model))._adopt(
-            model, passes
-        )
+    def from_model(cls, model: FittedModel) -> Self:
+        """The estimator for a model from a file, with the settings that it was fitted under."""
+        method = model.facts.get("settings", {}).get("init", "auto")
+        return cls(model.mixture.n_components, init_params=method, **cls._stored(model))._adopt(model)
 
     @classmethod
     def from_parameters(

@@ -12,7 +12,6 @@ from daskgmm.fitting.climbing import climb
 from daskgmm.fitting.points import Point, Rows
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.settings import Shape
-from daskgmm.fitting.starts import Starter, covariance_from_variances
 from daskgmm.fitting.state import Evaluation, Track
 from daskgmm.fitting.stopping import CONVERGED
 from daskgmm.inference.scoring import class_probabilities
@@ -22,6 +21,7 @@ from daskgmm.model.block import Block
 from daskgmm.model.covariances import Dense, SingularCovariance
 from daskgmm.model.mixture import LOG_2PI, Mixture
 from daskgmm.model.mstep import Regularizer, maximize
+from daskgmm.model.statistics import Statistics
 
 _FOLDS = 5
 _MOST_ROWS, _CELLS = 30_000, 1 << 19
@@ -29,17 +29,19 @@ _POOLINGS = (0.0, 0.01, 0.05, 0.2, 0.5, 0.75, 0.9, 0.97, 1.0)
 _DECORRELATIONS = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.7, 1.0)
 
 
-def closed_form(shape: Shape, problem: Problem, regularizer: Regularizer) -> Track | None:
+def _whole_fit(shape: Shape, problem: Problem) -> Statistics | None:
     """With every row labelled and complete and a component a class, the survey's moments are the whole fit."""
-    moments, n_features = problem.survey.class_moments, len(problem.survey.low)
-    if moments is None or shape.n_components > 1 or shape.n_factors:
+    return problem.survey.class_moments if shape.n_components == 1 and not shape.n_factors else None
+
+
+def closed_form(shape: Shape, problem: Problem, regularizer: Regularizer) -> Track | None:
+    if (moments := _whole_fit(shape, problem)) is None:
         return None
-    moments, count = moments * (1 / moments.mass.sum()), len(moments.mass)
-    placeholder = covariance_from_variances(shape._replace(n_components=count), np.ones(n_features), problem.rng())
-    mixture = maximize(
-        moments, Mixture(shape.family, moments.mass, moments.anchor, placeholder, np.arange(count)), regularizer
-    )
-    score = mixture.expected_log_likelihood(moments) - n_features * LOG_2PI / 2
+    moments, family = moments.centred() * (1 / moments.mass.sum()), shape.family
+    covariance = regularizer.apply(family.estimate(moments), family, moments.mass)
+    priors = np.maximum(moments.mass, 1e-300)
+    mixture = Mixture(family, priors, moments.anchor, covariance, np.arange(len(priors)))
+    score = mixture.expected_log_likelihood(moments) - mixture.n_features * LOG_2PI / 2
     return Track(regularizer, (), Evaluation(Point(mixture, score, moments)), CONVERGED, 1, (score,))
 
 
@@ -55,14 +57,12 @@ class _Fold(NamedTuple):
     held: Block
 
 
-def validate(
-    shape: Shape, problem: Problem, base: Regularizer, spread: np.ndarray
-) -> tuple[Regularizer, dict[str, Any]]:
+def validate(shape: Shape, problem: Problem) -> tuple[Regularizer, dict[str, Any]]:
     """The regularizer with its shrinkage, and how the classifier does on rows that it was not fitted to."""
-    shrinkage, n_classes = problem.settings.shrinkage, len(problem.survey.classes)
+    base, shrinkage, n_classes = problem.regularizer, problem.settings.shrinkage, len(problem.survey.classes)
     regularizer = base if shrinkage is None else with_shrinkage(base, shape, shrinkage)
     guarded = replace(base, pooling=0.5, decorrelation=0.01) if shrinkage is None else regularizer
-    folds = _folds(shape, problem, guarded, spread)
+    folds = _folds(shape, problem, guarded)
     if not folds:
         return guarded, {}
 
@@ -99,19 +99,17 @@ def _deal(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.where(labels < 0, -1, turn % _FOLDS)
 
 
-def _folds(shape: Shape, problem: Problem, regularizer: Regularizer, spread: np.ndarray) -> list[_Fold]:
+def _folds(shape: Shape, problem: Problem, regularizer: Regularizer) -> list[_Fold]:
     block = problem.sample.head(_MOST_ROWS).block
     assert block.labels is not None
     fold_of = _deal(block.rows, block.labels)
     if not np.isin(np.arange(_FOLDS), fold_of).all():
         return []
-    iterations = (
-        0 if problem.survey.class_moments is not None and shape.n_components == 1 and not shape.n_factors else 15
-    )
+    iterations = 15 if _whole_fit(shape, problem) is None else 0
 
     def train(fold: int) -> _Fold:
         rows = Rows(block.take(np.flatnonzero(fold_of != fold)), len(block))
-        start = Starter(rows.block, shape, regularizer, spread, problem.survey.low).within_classes(0, problem.rng(fold))
+        start = problem.starter(rows.block, shape, regularizer).within_classes(0, problem.rng(fold))
         trained = climb(rows.evaluate, rows.evaluate(start), regularizer, iterations, 1e-3).end
         return _Fold(trained, block.take(np.flatnonzero(fold_of == fold)))
 

@@ -34,9 +34,8 @@ def criterion_of(track: Track, problem: Problem) -> float:
     values, n_rows = criteria_of(track, problem), problem.population
     if "heldout" in values:
         return values["heldout"]
-    return values.get(problem.settings.criterion, values["bic"]) + 2 * n_rows * spurious_gain(
-        track.mixture, n_rows, n_rows
-    )
+    unearned = 2 * n_rows * spurious_gain(track.mixture, n_rows, n_rows)
+    return values.get(problem.settings.criterion, values["bic"]) + unearned
 
 
 def leader(tracks: tuple[Track, ...], problem: Problem) -> Track:

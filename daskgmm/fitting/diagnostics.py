@@ -22,7 +22,6 @@ def warnings_about(track: Track, mixture: Mixture, problem: Problem) -> list[str
     floor = track.regularizer.floor_for(mixture.family)
     limit = _ON_FLOOR * (np.full(mixture.n_features, track.regularizer.added) if floor is None else floor)
     return [
-        *_ending(track),
         *_too_few_rows(mixture, problem),
         *_floors(limit, mixture, problem),
         *_collinear(limit, mixture, problem),
@@ -38,7 +37,7 @@ def _columns(chosen: np.ndarray, problem: Problem) -> str:
     return listing(repr(problem.survey.features.names[j]) for j in np.flatnonzero(chosen))
 
 
-def _ending(track: Track) -> Iterator[str]:
+def not_converged(track: Track) -> Iterator[str]:
     if track.status == CAPPED:
         yield f"The fit did not converge: it reached the iteration cap of {track.n_iter}. Raise max_iter to go further."
     if track.status == TROUBLE:

@@ -36,23 +36,31 @@ class ColumnScales(NamedTuple):
 
 def column_scales(sample: Block, low: np.ndarray, high: np.ndarray, n_components: int) -> ColumnScales:
     count = max(min(_ROWS, _CELLS // len(low)), 8 * n_components, 500)
+    head = sample.rows[:count].T
+    columns = np.concatenate([head, low[:, None], high[:, None]], axis=1, out=np.empty((len(low), head.shape[1] + 2)))
+    for j in np.flatnonzero(np.isnan(head).any(1)):
+        observed = sample.rows[:, j][~np.isnan(sample.rows[:, j])][:count]
+        columns[j, :-2], columns[j, : len(observed)] = np.nan, observed
+    columns.sort()  # NaN goes last.
+    gaps = columns[:, 1:] - columns[:, :-1]
+    repeats, sizes = (gaps == 0).sum(1), 1 + (gaps > 0).sum(1)
+
+    rounding = np.zeros(len(low))
+    for j in np.flatnonzero((sizes > 1) & (repeats > 2)):  # Only values that repeat show a resolution.
+        # A rare flag varies less than rounding would make it.
+        rounding[j] = min(gaps[j, gaps[j] > 0].min() ** 2 / 12, columns[j, 1 : sizes[j] + repeats[j] - 1].var() / 2)
+
+    # Most short runs of distinct values lie within one cluster. Scaled up, they give the widths of all the clusters.
+    columns[:, 1:][gaps == 0] = np.nan
+    columns.sort()
+    windows, medians = np.maximum(1, sizes // max(_WINDOWS, 4 * n_components)), np.empty(len(low))
+    for window in set(windows.tolist()):
+        alike = windows == window
+        widths = np.sort(columns[alike, window:] - columns[alike, :-window])
+        medians[alike] = widths[np.arange(len(widths)), (sizes[alike] - window - 1) // 2]
     # Any width serves a constant column, as long as rounding its mean is small beside it.
-    spread, rounding = np.maximum(1.0, 1e-9 * np.abs(low)), np.zeros(len(low))
-    for j, column in enumerate(np.sort(np.concatenate([sample.rows[:count], [low, high]]).T)):
-        if np.isnan(column[-1]):
-            observed = sample.rows[:, j][~np.isnan(sample.rows[:, j])]
-            column = np.sort(np.concatenate([observed[:count], [low[j], high[j]]]))
-        gaps = column[1:] - column[:-1]
-        values = np.concatenate([column[:1], column[1:][gaps > 0]])
-        if len(values) > 1:
-            # Most short runs of values lie within one cluster. Scaled up, they give the widths of all the clusters.
-            window = max(1, len(values) // max(_WINDOWS, 4 * n_components))
-            widths = np.sort(values[window:] - values[:-window])
-            spread[j] = widths[(len(widths) - 1) // 2] * len(values) / window / 12
-        if 1 < len(values) < len(column) - 2:  # Only values that repeat show a resolution.
-            # A rare flag varies less than rounding would make it.
-            rounding[j] = min(gaps[gaps > 0].min() ** 2 / 12, column[1:-1].var() / 2)
-    return ColumnScales(spread, rounding)
+    constant = np.maximum(1.0, 1e-9 * np.abs(low))
+    return ColumnScales(np.where(sizes > 1, medians * sizes / windows / 12, constant), rounding)
 
 
 def spurious_gain(mixture: Mixture, n_rows: float, population: float) -> float:

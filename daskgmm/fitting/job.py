@@ -13,10 +13,10 @@ from daskgmm.fitting.criteria import leader
 from daskgmm.fitting.events import Event, Listener, Notice, PhaseStarted, Progress, StateReached
 from daskgmm.fitting.loop import run_em
 from daskgmm.fitting.outcome import Outcome
-from daskgmm.fitting.passes import HELD_OUT_ONE_IN, Passes
+from daskgmm.fitting.passes import Passes
 from daskgmm.fitting.problem import Problem
-from daskgmm.fitting.sampling import first_share, is_weighted, sample_size
-from daskgmm.fitting.seeding import collapse_error, first_tracks, regularization
+from daskgmm.fitting.sampling import HELD_OUT_ONE_IN, first_share, is_weighted, sample_size
+from daskgmm.fitting.seeding import collapse_error, first_tracks
 from daskgmm.fitting.settings import Settings, Shape
 from daskgmm.fitting.state import FitState, Track
 from daskgmm.fitting.survey import Survey, Surveyor, conclude
@@ -24,6 +24,7 @@ from daskgmm.kernels.devices import describe_path, require_device
 from daskgmm.kernels.estep import warm_up
 from daskgmm.model.covariances import Dense, SingularCovariance
 from daskgmm.sources.source import Source
+from daskgmm.text import counted
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -131,8 +132,8 @@ def _survey(source: Source, settings: Settings, passes: Passes) -> Survey:
     if survey.n_rows < min(settings.components):
         raise _too_few_rows(survey.n_rows, settings)
     if source.labelled and len(survey.classes) < 2:
-        count = len(survey.classes)
-        raise InputError(f"The labelled rows have {count} class{'es' * (count != 1)}. A classifier needs two or more.")
+        found = counted(len(survey.classes), "class")
+        raise InputError(f"The labelled rows have {found}. A classifier needs two or more.")
     return survey
 
 
@@ -140,10 +141,9 @@ def _start(state: FitState, shapes: list[Shape], problem: Problem, emit: Listene
     shapes = [shape for shape in shapes if shape.n_components <= len(problem.training)]
     if problem.holding_out and not (shapes and len(problem.training) < len(problem.sample)):
         raise InputError(f"There are too few rows to hold out one in {HELD_OUT_ONE_IN}. Use the criterion bic.")
-    regularizer, spread = regularization(problem)
 
     def begin(shape: Shape) -> tuple[list[Track], list[str]]:
-        return first_tracks(shape, problem, regularizer, spread, len(shapes))
+        return first_tracks(shape, problem, problem.regularizer, len(shapes))
 
     for done, (tracks, warnings) in enumerate(thread_stream(begin, shapes, ahead=len(shapes)), start=1):
         state = replace(state, tracks=(*state.tracks, *tracks), warnings=(*state.warnings, *warnings))
@@ -152,14 +152,14 @@ def _start(state: FitState, shapes: list[Shape], problem: Problem, emit: Listene
 
 
 def _start_classifier(state: FitState, shape: Shape, problem: Problem, assess: bool) -> FitState:
-    (regularizer, spread), shrinkage = regularization(problem), problem.settings.shrinkage
+    shrinkage = problem.settings.shrinkage
     try:
         if shrinkage is None or assess:
-            regularizer, validation = classes.validate(shape, problem, regularizer, spread)
+            regularizer, validation = classes.validate(shape, problem)
             state = replace(state, validation=validation)
         else:
-            regularizer = classes.with_shrinkage(regularizer, shape, shrinkage)
+            regularizer = classes.with_shrinkage(problem.regularizer, shape, shrinkage)
         track = classes.closed_form(shape, problem, regularizer)
     except SingularCovariance:
         raise collapse_error() from None
-    return replace(state, tracks=(track,) if track else tuple(first_tracks(shape, problem, regularizer, spread, 1)[0]))
+    return replace(state, tracks=(track,) if track else tuple(first_tracks(shape, problem, regularizer, 1)[0]))

@@ -14,13 +14,12 @@ from daskgmm.fitting.stopping import RUNNING
 
 def run_em(state: FitState, problem: Problem, passes: Passes, emit: Listener | None) -> FitState:
     """Iterate every track until it has finished. They share each pass."""
-    settings = problem.settings
-    holding_seed = settings.seed if problem.holding_out else None
+    corrects = problem.settings.algorithm == "auto"
     while any(track.proposals for track in state.current):
         # E-step: the expected sufficient statistics of all the rows, under each proposed mixture.
         proposals = [mixture for track in state.current for mixture in track.proposals]
-        keep_worst = [settings.algorithm == "auto" or t.status != RUNNING for t in state.current for _ in t.proposals]
-        results = iter(passes.evaluate(proposals, keep_worst, problem.survey, problem.sample, holding_seed))
+        keep_worst = [corrects or track.status != RUNNING for track in state.current for _ in track.proposals]
+        results = iter(passes.evaluate(proposals, keep_worst, problem))
         evaluated = [(track, list(islice(results, len(track.proposals)))) for track in state.current]
 
         # M-step: from those statistics, the next mixtures to propose.

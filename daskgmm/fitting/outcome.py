@@ -6,7 +6,7 @@ from typing import Any
 
 from daskgmm import __version__
 from daskgmm.fitting.criteria import criteria_of, criterion_of, leader
-from daskgmm.fitting.diagnostics import passed_over, warnings_about
+from daskgmm.fitting.diagnostics import not_converged, passed_over, warnings_about
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import FitState, Track
@@ -47,7 +47,7 @@ class Outcome:
 
     @cached_property
     def warnings(self) -> list[str]:
-        about_fit = warnings_about(self.track, self.mixture, self.problem)
+        about_fit = [*not_converged(self.track), *warnings_about(self.track, self.mixture, self.problem)]
         return [*self.state.warnings, *about_fit, *passed_over(self.state.tracks, self.problem)]
 
     @cached_property

@@ -12,10 +12,10 @@ from daskgmm.engine.threads import thread_sum
 from daskgmm.fitting.events import Listener, PassFinished, PassStarted, Progress
 from daskgmm.fitting.keeping import Lowest
 from daskgmm.fitting.points import Point, Rows
+from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.sampling import held_out_rows
 from daskgmm.fitting.state import Evaluation
-from daskgmm.fitting.survey import Survey
 from daskgmm.kernels.estep import expect
-from daskgmm.kernels.hashing import row_keys
 from daskgmm.kernels.result import Wanted, weighted_total
 from daskgmm.model.block import Block
 from daskgmm.model.features import Features
@@ -24,13 +24,8 @@ from daskgmm.model.statistics import Statistics
 
 Result = TypeVar("Result")
 
-HELD_OUT_ONE_IN = 5
 _WORST_ROWS, _WORST_CELLS = 8192, 1 << 19
 _CUTOFF_ROWS = 16_384
-
-
-def held_out_rows(block: Block, seed: int) -> np.ndarray:
-    return row_keys(block, seed) % HELD_OUT_ONE_IN == 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,27 +107,18 @@ class Passes:
         self.emit(PassFinished(self.count, purpose, rows, time.perf_counter() - began))
         return result
 
-    def evaluate(
-        self,
-        mixtures: Sequence[Mixture],
-        keep_worst: Sequence[bool],
-        survey: Survey,
-        sample: Rows,
-        holding_seed: int | None,
-    ) -> list[Evaluation]:
+    def evaluate(self, mixtures: Sequence[Mixture], keep_worst: Sequence[bool], problem: Problem) -> list[Evaluation]:
         """The E-step of each mixture on all the rows, which needs no read when the sample holds them."""
+        survey, sample, settings = problem.survey, problem.sample, problem.settings
+        holding_seed = settings.seed if problem.holding_out else None
+        task = _EStep(mixtures, [None] * len(mixtures), None, survey.classes, holding_seed, settings.device)
         if survey.holds_every_row:
-            task = _EStep(mixtures, [None] * len(mixtures), None, survey.classes, holding_seed, sample.device)
             total = thread_sum(task, sample.leaves(max(mixtures, key=lambda mixture: mixture.n_components)))
         else:
             head, scaling = sample.head(_CUTOFF_ROWS), survey.features.only("standardize")
-            cutoffs = [
-                _cutoff(m, head, survey.n_rows) if keep else None for m, keep in zip(mixtures, keep_worst, strict=True)
-            ]
-            task = _EStep(
-                mixtures, cutoffs, scaling if scaling.transforms else None, survey.classes, holding_seed, sample.device
-            )
-            total = self.read(task, "E-step")
+            pairs = zip(mixtures, keep_worst, strict=True)
+            cutoffs = [_cutoff(mixture, head, survey.n_rows) if keep else None for mixture, keep in pairs]
+            total = self.read(replace(task, cutoffs=cutoffs, scaling=scaling if scaling.transforms else None), "E-step")
         return [_evaluation(mixture, sums) for mixture, sums in zip(mixtures, total.each, strict=True)]
 
 

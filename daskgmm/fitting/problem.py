@@ -5,10 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from daskgmm.fitting.passes import held_out_rows
+from daskgmm.fitting.floor import ColumnScales, column_scales
 from daskgmm.fitting.points import Rows
-from daskgmm.fitting.settings import Settings
+from daskgmm.fitting.sampling import held_out_rows
+from daskgmm.fitting.settings import Settings, Shape
+from daskgmm.fitting.starts import Starter
 from daskgmm.fitting.survey import Survey
+from daskgmm.model.block import Block
+from daskgmm.model.mstep import Regularizer
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,22 @@ class Problem:
             return self.sample
         block = self.sample.block
         return replace(self.sample, block=block.take(np.flatnonzero(~held_out_rows(block, self.settings.seed))))
+
+    @cached_property
+    def scales(self) -> ColumnScales:
+        survey, most = self.survey, max(self.settings.components) * max(len(self.survey.classes), 1)
+        return column_scales(survey.sample, survey.low, survey.high, most)
+
+    @cached_property
+    def regularizer(self) -> Regularizer:
+        """The same for every candidate, before a classifier's shrinkage."""
+        if self.settings.reg_covar is not None:
+            return Regularizer(added=float(self.settings.reg_covar))
+        collapsible = max(self.settings.components) > 1 or not self.survey.classes
+        return Regularizer(floor=self.scales.floor(collapsible))
+
+    def starter(self, block: Block, shape: Shape, regularizer: Regularizer) -> Starter:
+        return Starter(block, shape, regularizer, self.survey.low, lambda: self.scales.spread)
 
     @property
     def training_weight(self) -> float:

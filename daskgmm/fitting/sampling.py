@@ -9,6 +9,7 @@ from daskgmm.kernels.hashing import row_keys
 from daskgmm.model.block import Block
 from daskgmm.sources.source import Source
 
+HELD_OUT_ONE_IN = 5
 _SAMPLE_BYTES = 96 * 10**6
 
 
@@ -50,3 +51,7 @@ def standing_for(sample: Block, total_weight: float) -> Block:
 def head(sample: Block, count: int) -> Block:
     """A smaller sample of the same data."""
     return sample if count >= len(sample) else standing_for(sample.take(slice(count)), sample.total_weight)
+
+
+def held_out_rows(block: Block, seed: int) -> np.ndarray:
+    return row_keys(block, seed) % HELD_OUT_ONE_IN == 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from daskgmm.model.block import Block
 from daskgmm.model.covariances import SingularCovariance
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.mstep import Regularizer
+
+Start = TypeVar("Start")
 
 _HEAT, _SEMIFINAL, _FINAL = 10, 25, 100  # iterations
 _FIRST_STARTS = 6  # When these all agree, no more are tried.
@@ -58,12 +60,12 @@ class Search:
             return -np.inf
         return point.score - spurious_gain(point.mixture, len(self.rows), self.rows.population)
 
-    def climb_all(self, starts: Sequence[Callable[[], Mixture] | Point], iterations: int) -> list[Point]:
+    def _climb_all(self, starts: Sequence[Start], to_point: Callable[[Start], Point], iterations: int) -> list[Point]:
         """Best first, leaving out those that collapse."""
 
-        def run(start: Callable[[], Mixture] | Point) -> tuple[Point | None, float]:
+        def run(start: Start) -> tuple[Point | None, float]:
             try:
-                point = start if isinstance(start, Point) else self.rows.evaluate(start())
+                point = to_point(start)
             except SingularCovariance:
                 return None, _STEP_SECONDS
             result = climb(self.rows.evaluate, point, self.regularizer, iterations, self.resolution)
@@ -77,20 +79,25 @@ class Search:
         return sorted((point for point, _ in results if point is not None), key=self.merit, reverse=True)
 
     def climb_from(self, mixtures: Sequence[Mixture], iterations: int) -> Point | None:
-        points = self.climb_all([lambda mixture=mixture: mixture for mixture in mixtures], iterations)
-        return points[0] if points else None
+        return next(iter(self._climb_all(mixtures, self.rows.evaluate, iterations)), None)
+
+    def _heat(self, makers: Sequence[Callable[[], Mixture]]) -> list[Point]:
+        return self._climb_all(makers, lambda make: self.rows.evaluate(make()), _HEAT)
+
+    def _climb_further(self, points: Sequence[Point], iterations: int) -> list[Point]:
+        return self._climb_all(points, lambda point: point, iterations)
 
     def race(self, starts: Sequence[Callable[[], Mixture]], seconds: float) -> tuple[list[Point], Agreement]:
         """Successive heats, each keeping the better third and running them for longer, while `seconds` last."""
-        points, run = self.climb_all(starts[:_FIRST_STARTS], _HEAT), len(starts)
+        points, run = self._heat(starts[:_FIRST_STARTS]), len(starts)
         if len(points) < _FIRST_STARTS or self.merit(points[0]) - self.merit(points[-1]) > self.resolution:
-            points = sorted(points + self.climb_all(starts[_FIRST_STARTS:], _HEAT), key=self.merit, reverse=True)
+            points = sorted(points + self._heat(starts[_FIRST_STARTS:]), key=self.merit, reverse=True)
         else:
             run = _FIRST_STARTS
         for iterations in (_SEMIFINAL, _FINAL):
             if points and self.spent < seconds:
                 kept = max(2 if self.spent < seconds / 2 else 1, -(-len(points) // 3))
-                points = self.climb_all(points[:kept], iterations)
+                points = self._climb_further(points[:kept], iterations)
         merits = np.array([self.merit(point) for point in points] or [0.0])
         agreeing = int((merits > merits[0] - 10 * self.resolution).sum())
         return points, Agreement(run, len(points), agreeing, float(merits[0] - merits[-1]))
@@ -153,4 +160,4 @@ class Search:
         if np.array_equal(orders[0][:count], orders[1][:count]):
             orders.pop()
         shrunk = self.climb_from([moves.without(grown.mixture, order, heirs, count) for order in orders], 4)
-        return None if shrunk is None else next(iter(self.climb_all([shrunk], _SEMIFINAL)), None)
+        return None if shrunk is None else next(iter(self._climb_further([shrunk], _SEMIFINAL)), None)

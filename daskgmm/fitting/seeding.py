@@ -8,7 +8,6 @@ import numpy as np
 from daskgmm.errors import InputError
 from daskgmm.fitting import moves
 from daskgmm.fitting.climbing import climb
-from daskgmm.fitting.floor import column_scales
 from daskgmm.fitting.points import Point, Rows
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.search import Agreement, Search
@@ -27,16 +26,6 @@ _WORST_ROWS = 2000
 _WIDE, _PROJECTED = 96, 48  # features
 
 
-def regularization(problem: Problem) -> tuple[Regularizer, np.ndarray]:
-    """The regularizer of every candidate, and each column's spread within a cluster."""
-    survey, settings = problem.survey, problem.settings
-    most = max(settings.components)
-    scales = column_scales(survey.sample, survey.low, survey.high, most * max(len(survey.classes), 1))
-    if settings.reg_covar is None:
-        return Regularizer(floor=scales.floor(collapsible=most > 1 or not survey.classes)), scales.spread
-    return Regularizer(added=float(settings.reg_covar)), scales.spread
-
-
 def collapse_error() -> InputError:
     return InputError(
         "A covariance is singular: a component collapsed onto too few distinct rows, or a column is constant or "
@@ -45,15 +34,15 @@ def collapse_error() -> InputError:
 
 
 def first_tracks(
-    shape: Shape, problem: Problem, regularizer: Regularizer, spread: np.ndarray, n_candidates: int
+    shape: Shape, problem: Problem, regularizer: Regularizer, n_candidates: int
 ) -> tuple[list[Track], list[str]]:
     """One track, or under textbook EM one for each start; and any warnings."""
-    settings, n_features = problem.settings, len(spread)
+    settings, n_features = problem.settings, len(problem.survey.features)
     pass_seconds = problem.survey.n_rows * shape.row_seconds(n_features)
     seconds = min(_LEAST_SECONDS + 2 * pass_seconds, _MOST_SECONDS) / n_candidates**0.5
     race_rows = _race_rows(shape, n_features, 0 if settings.algorithm == "em" else seconds)
     rows = problem.training.head(race_rows * max(len(problem.survey.classes), 1))
-    starter = Starter(problem.survey.class_rows or rows.block, shape, regularizer, spread, problem.survey.low)
+    starter = problem.starter(problem.survey.class_rows or rows.block, shape, regularizer)
     try:
         if settings.start is not None or settings.init == "linspace":
             return _from_fixed_start(starter, problem)
@@ -111,7 +100,7 @@ def _explored(search: Search, starter: Starter, problem: Problem, seconds: float
     step, movable = search.step_seconds(shape), _movable(shape, problem)
     count = settings.n_init or int(np.clip(seconds / (45 * step), 2, _MOST_STARTS))
     makers = _start_makers(starter, problem, count if shape.n_components > 1 else 1)
-    projecting = movable and len(starter.spread) > _WIDE and len(makers) > 1
+    projecting = movable and len(starter.low) > _WIDE and len(makers) > 1
     if projecting:
         makers[-1] = partial(_start_by_projection, starter, problem, max(seconds, 20 * step))
     finalists, agreement = search.race(makers, max(seconds, 60 * step))
@@ -134,10 +123,9 @@ def _start_by_projection(starter: Starter, problem: Problem, seconds: float) -> 
     spread = np.full(_PROJECTED, block.rows.std() or 1.0)
     regularizer = Regularizer(floor=1e-3 * spread**2)
     narrow = shape._replace(n_factors=min(shape.n_factors, _PROJECTED // 4))
-    search, inner = Search(Rows(block, len(block)), regularizer), Starter(block, narrow, regularizer, spread, -spread)
-    clusters = expect(
-        block, _explored(search, inner, problem, seconds)[0][0].mixture, Wanted(components=True)
-    ).components
+    inner = Starter(block, narrow, regularizer, -spread, lambda: spread)
+    finalists, _ = _explored(Search(Rows(block, len(block)), regularizer), inner, problem, seconds)
+    clusters = expect(block, finalists[0].mixture, Wanted(components=True)).components
     assert clusters is not None
     return starter.from_clusters(clusters, starter.pooled, rng)
 

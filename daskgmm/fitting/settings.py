@@ -1,13 +1,14 @@
 """Everything that decides a fit, other than the data."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskgmm.choices import ALGORITHMS, CRITERIA, INIT_METHODS, MISSING_POLICIES
 from daskgmm.errors import InputError
 from daskgmm.model.covariances import Covariance, Dense, fields_of
 from daskgmm.model.families import Family, family_named
@@ -15,10 +16,6 @@ from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 
-ALGORITHMS = ("auto", "em")
-CRITERIA = ("bic", "aic", "icl", "heldout")
-INIT_METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data", "linspace")
-MISSING_POLICIES = ("marginalize", "drop", "error")
 MOST_COMPONENTS = 65_536
 
 
@@ -114,18 +111,14 @@ class Settings:
     def describe(self) -> dict[str, Any]:
         """JSON-ready, with a given start as a digest."""
         described = {
-            field.name: np.asarray(getattr(self, field.name)).tolist()
-            for field in fields(self)
-            if field.name != "start"
+            name: value.item() if isinstance(value, np.generic) else value for name, value in vars(self).items()
         }
-        if self.start is None:
-            return {**described, "start": None}
-        weights, means, covariance, _ = self.start
-        arrays = (weights, means, *(() if covariance is None else fields_of(covariance)))
-        return {
-            **described,
-            "start": sha256(b"|".join(b"" if a is None else a.tobytes() for a in arrays)).hexdigest()[:16],
-        }
+        described |= {"components": list(map(int, self.components)), "covariance_types": list(self.covariance_types)}
+        if self.start is not None:
+            weights, means, covariance, _ = self.start
+            arrays = (weights, means, *(() if covariance is None else fields_of(covariance)))
+            described["start"] = sha256(b"|".join(b"" if a is None else a.tobytes() for a in arrays)).hexdigest()[:16]
+        return described
 
 
 def start_from_model(settings: Settings, model: FittedModel, features: Features) -> Settings:

@@ -1,5 +1,6 @@
 """Starting mixtures, from rows in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -73,13 +74,13 @@ def kmeans(points: Block, centres: np.ndarray, iterations: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Starter:
-    """Makes starts of one shape. `spread` is each column's width within a cluster, and `low` its minimum."""
+    """Makes starts of one shape. `low` is each column's minimum, and `spread()` its width within a cluster."""
 
     block: Block
     shape: Shape
     regularizer: Regularizer
-    spread: np.ndarray
     low: np.ndarray
+    spread: Callable[[], np.ndarray]  # Costly, and few starts need it.
 
     def named(self, method: str, rng: np.random.Generator) -> Mixture:
         if method == "random":
@@ -130,7 +131,7 @@ class Starter:
 
     def principal_components(self, count: int, rng: np.random.Generator) -> Block:
         """The standardized rows on their leading principal axes, found by a few power iterations."""
-        scales, axes = self._deviations[:, None], rng.standard_normal((len(self.spread), count))
+        scales, axes = self._deviations[:, None], rng.standard_normal((len(self.low), count))
         for _ in range(4):
             projected = self._centred @ (axes / scales)
             axes = np.linalg.qr(self._centred.T @ (projected - projected.mean(0)) / scales)[0]
@@ -161,7 +162,7 @@ class Starter:
         shares = self.block.row_weights / self.block.row_weights.sum()
         squares = np.einsum("nd,nd,n->d", self._centred, self._centred, shares)
         deviations = np.sqrt(np.maximum(squares - (shares @ self._centred) ** 2, 0))
-        return np.where(deviations > 0, deviations, self.spread)
+        return deviations if deviations.all() else np.where(deviations > 0, deviations, self.spread())
 
     @cached_property
     def _whitened(self) -> np.ndarray:
@@ -171,10 +172,12 @@ class Starter:
         return standard @ (vectors / np.sqrt(np.maximum(values, 0) + 1e-8) @ vectors.T)
 
     def _in_units(self, units: str) -> Block:
-        if units == "whitened" and len(self.spread) <= _WHITENED_FEATURES:
+        if units == "whitened" and len(self.low) <= _WHITENED_FEATURES:
             points = self._whitened
+        elif units == "local":
+            points = self._centred / self.spread()
         else:
-            points = self._centred / {"raw": self.spread.max(), "local": self.spread}.get(units, self._deviations)
+            points = self._centred / (self._deviations.max() if units == "raw" else self._deviations)
         return Block(points, range(len(points)), self.block.weights)
 
     def _cluster(self, units: str, spread_out: bool, iterations: int, rng: np.random.Generator) -> np.ndarray:

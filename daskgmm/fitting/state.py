@@ -1,6 +1,6 @@
 """All that a fit needs in order to go on, which is exactly what a checkpoint holds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from daskgmm.fitting.correction import LEAST_DAMPING
@@ -84,5 +84,6 @@ class FitState:
         return self.tracks if self.final is None else (self.final,)
 
     def with_current(self, tracks: tuple[Track, ...], passes: int) -> Self:
-        changed = {"tracks": tracks} if self.final is None else {"final": tracks[0]}
-        return type(self)(**{**vars(self), **changed, "passes": passes})
+        if self.final is None:
+            return replace(self, tracks=tracks, passes=passes)
+        return replace(self, final=tracks[0], passes=passes)

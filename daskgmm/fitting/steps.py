@@ -38,11 +38,8 @@ def _cap(problem: Problem, default: int) -> int:
 
 
 def _textbook(track: Track, problem: Problem) -> Track:
-    point, tol, gains = (
-        track.evaluation.point,
-        problem.settings.tol,
-        [after - before for before, after in pairwise(track.history[-9:])],
-    )
+    point, tol = track.evaluation.point, problem.settings.tol
+    gains = [after - before for before, after in pairwise(track.history[-9:])]
     try:
         mixture = maximize(point.statistics, point.mixture, track.regularizer).factorised()
     except SingularCovariance:

@@ -1,6 +1,5 @@
 """Lays out a block and a dense or diagonal mixture for the tile kernel, and calls it."""
 
-import math
 import threading
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -37,8 +36,8 @@ def _round_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
-def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize
+def _aligned_zeros(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    size = shape[0] * shape[1] * dtype.itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -106,12 +105,13 @@ def prepare(mixture: Mixture, dtype: np.dtype) -> Prepared:
         exact = covariance.whiteners * 0.5**0.5
     else:
         exact = np.sqrt(0.5 / mixture.variances)[:, None, :]
-    anchors, biases, scales = _aligned_zeros((3, n_components, layout.padded_features), dtype)
+    padded = np.zeros((3, n_components, layout.padded_features), dtype)
+    anchors, biases = padded[0], padded[1]
     anchors[:, :n_features] = mixture.means
     if dense:
         whiteners = np.ascontiguousarray(exact, dtype)
     else:
-        whiteners = scales[:, None]
+        whiteners = padded[2, :, None]
         whiteners[:, :, :n_features] = exact
     level, anchor, peak_errors = float(peaks.max()), mixture.means, None
     if dtype.itemsize == 8:

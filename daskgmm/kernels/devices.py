@@ -4,11 +4,10 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from daskgmm.choices import DEVICES
 from daskgmm.errors import InputError
 from daskgmm.model.covariances import LowRank
 from daskgmm.model.families import FAMILIES
-
-DEVICES = ("cpu", "cuda")
 
 
 def require_device(device: str) -> None:

@@ -242,7 +242,7 @@ def load_doubles(emit: _Emitter, array: Typed, *index: Typed) -> Any:
 def transpose_square(emit: _Emitter, *corners: Typed) -> None:
     """Transpose SQUARE x SQUARE cells, from (source, row, column) to (target, row, column)."""
     line, half = ir.VectorType(_narrow(corners[0][0]).llvm.element, SQUARE), SQUARE // 2
-    sources, targets = (emit.down_rows(*corner, SQUARE, line) for corner in (corners[:3], corners[3:]))
+    sources, targets = (emit.down_rows(a, row, column, SQUARE, line) for a, row, column in (corners[:3], corners[3:]))
     lines = [emit.builder.load(pointer, align=4) for pointer in sources]
     shuffles = [[start + n // 2 + n % 2 * SQUARE for n in range(SQUARE)] for start in (0, half)]
     for _ in range(half.bit_length()):  # log2(n) perfect shuffles transpose n x n.

@@ -24,8 +24,8 @@ class Tile(NamedTuple):
     start: int
     length: int
     width: int  # the length, rounded up to whole vectors
-    first_gap: int
-    end_gap: int
+    first_gap: np.intp
+    end_gap: np.intp
     together: int  # components at a time; each fills gaps in its own way
     by_rows: bool  # read in place, with the features along the lanes throughout
 

@@ -1,11 +1,18 @@
 """What a model's columns are, how they were picked from the data, and how they were transformed."""
 
 from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from daskgmm.errors import InputError
+
+
+@lru_cache(maxsize=64)
+def numbered(count: int) -> tuple[str, ...]:
+    """Names for features that have none."""
+    return tuple(f"x{index}" for index in range(count))
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ class Features:
 
     @classmethod
     def unnamed(cls, count: int) -> Self:
-        return cls(tuple(f"x{index}" for index in range(count)), named=False)
+        return cls(numbered(count), named=False)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:

@@ -12,9 +12,9 @@ from daskgmm.report import data_pictures, grid_pictures, model_pictures, tables
 from daskgmm.report.canvas import WIDTH, Picture, to_svg
 from daskgmm.report.components import colours_of, names_of
 from daskgmm.report.tables import Summary, Table
-from daskgmm.report.text import counted, listed, shortened
+from daskgmm.report.text import listed, shortened
 from daskgmm.storage.report_data import Atlas, ReportData
-from daskgmm.text import printable
+from daskgmm.text import counted, printable
 
 _MOST_ROWS, _MOST_KEYS = 300, 40
 

@@ -9,8 +9,9 @@ from daskgmm.fitting.stopping import CAPPED, CONVERGED
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.report.components import colour, colours_of, heaviest, names_of, telling_features
-from daskgmm.report.text import counted, duration, percent, shortened, to_scale
+from daskgmm.report.text import duration, percent, shortened, to_scale
 from daskgmm.storage.report_data import Oddities
+from daskgmm.text import counted
 
 Summary = dict[str, Any]
 CRITERIA = {"bic": "BIC", "aic": "AIC", "icl": "ICL", "heldout": "held-out deviance"}

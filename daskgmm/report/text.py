@@ -12,10 +12,6 @@ def shortened(text: object, width: int) -> str:
     return whole if len(whole) <= width else f"{whole[: width // 2]}…{whole[width // 2 - width + 1 :]}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
-
-
 def percent(share: float) -> str:
     """A rare component's weight is never rounded to nothing."""
     return f"{share:.1%}" if share >= 0.001 or share == 0 else f"{100 * share:.2g}%"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskgmm.errors import InputError
+from daskgmm.model.features import numbered
 from daskgmm.sources.dataset import (
     MATRIX,
     Batch,
@@ -17,7 +18,6 @@ from daskgmm.sources.dataset import (
     even_chunks,
     is_a,
     leaf_rows,
-    numbered,
     spans,
 )
 

@@ -41,7 +41,7 @@ def build(
     counts = layout.chunks[0] if len(layout.chunks) == 1 else tuple(map(math.prod, product(*layout.chunks)))
     if not any(counts):
         raise InputError(f"{dataset.name} has no rows: found 0 sample(s) while a minimum of 1 is required")
-    weights = options.counts if options.weights is None else options.weights
+    weights = options.weights_or_counts
     given = {}
     if recipe.weights is GIVEN_WEIGHTS:
         given[GIVEN_WEIGHTS.field.name] = _shares(weights, "weights", dataset, layout.chunks)
@@ -90,7 +90,7 @@ def _recipe(catalogue: Catalogue, columns: tuple[str, ...], features: Features, 
 
         where = extras["where"] = Where(options.where)
         extras["tested"] = tuple((name, catalogue.single(name, "--where")) for name in where.columns)
-    if (weights := options.counts if options.weights is None else options.weights) is not None:
+    if (weights := options.weights_or_counts) is not None:
         extras["coslat"] = isinstance(options.weights, str) and weights == "coslat" and weights not in catalogue.refs
         extras["weights"] = _latitude(catalogue) if extras["coslat"] else _weights(catalogue, weights)
     if options.labels is not None:

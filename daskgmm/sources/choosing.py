@@ -32,8 +32,7 @@ class Choice(NamedTuple):
 
 def choose_columns(catalogue: Catalogue, options: Options, vet: bool = True) -> Choice:
     dataset = catalogue.dataset
-    roles = [role for role in (options.weights, options.counts, options.labels) if isinstance(role, str)]
-    barred = {*roles, *catalogue.features(options.exclude, "--exclude")} if options.exclude else set(roles)
+    barred = {*options.roles, *catalogue.features(options.exclude, "--exclude")}
     if options.columns is not None:
         choice = Choice(tuple(name for name in catalogue.features(options.columns, "--columns") if name not in barred))
         require_numbers(catalogue, choice.columns)
@@ -109,9 +108,7 @@ def _vet(catalogue: Catalogue, names: list[str], options: Options) -> tuple[list
     if catalogue.dataset.grid is None:
         _refuse_identifiers(dict(zip(unsettled, first[:_PROBE_ROWS].T, strict=True)), options)
     # Nearly every column varies at once. The few that have not are followed until they do.
-    unsettled = [
-        name for name, varies in zip(unsettled, _extent(first)[0] < _extent(first)[1], strict=True) if not varies
-    ]
+    unsettled = [name for name, varies in zip(unsettled, np.less(*_extent(first)), strict=True) if not varies]
     if unsettled:
         low, high = np.full((2, len(unsettled)), np.nan)
         with closing(_scan(catalogue, unsettled, reading)) as blocks:

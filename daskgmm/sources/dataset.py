@@ -3,7 +3,6 @@
 import hashlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from itertools import accumulate, product
 from typing import Any, NamedTuple, Protocol
 
@@ -126,7 +125,7 @@ def leaf_rows(total: int, row_bytes: int) -> int:
     """Enough leaves to share among threads, each worth a task and small enough to hold."""
     if total <= 16384 and total * row_bytes <= 2 << 20:
         return max(total, 1)
-    return max(1, min(max(-(-total // 16), 4096), LEAF_BYTES // row_bytes))
+    return max(1, min(max(-(-total // 16), min(4096, (2 << 20) // row_bytes)), LEAF_BYTES // row_bytes))
 
 
 def block_rows(row_bytes: int) -> int:
@@ -159,21 +158,9 @@ def regions(chunks: Chunks) -> Iterator[Region]:
     return product(*([slice(b - n, b) for n, b in zip(sizes, accumulate(sizes), strict=True)] for sizes in chunks))
 
 
-@lru_cache(maxsize=64)
-def numbered(count: int) -> tuple[str, ...]:
-    return tuple(f"x{index}" for index in range(count))
-
-
 def kind_of(dtype: np.dtype) -> str:
-    return (
-        "number"
-        if dtype.kind in "biuf"
-        else "date"
-        if dtype.kind in "mM"
-        else "text"
-        if dtype.kind in "OSTU"
-        else "other"
-    )
+    kinds = {"biuf": "number", "mM": "date", "OSTU": "text"}
+    return next((kind for codes, kind in kinds.items() if dtype.kind in codes), "other")
 
 
 def is_a(value: Any, module: str, *classes: str) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from daskgmm.errors import InputError
+from daskgmm.model.features import numbered
 from daskgmm.sources.dataset import (
     MATRIX,
     Batch,
@@ -21,7 +22,6 @@ from daskgmm.sources.dataset import (
     even_chunks,
     kind_of,
     leaf_rows,
-    numbered,
     spans,
 )
 from daskgmm.sources.values import arrow_field

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from daskgmm.errors import InputError
+from daskgmm.model.features import numbered
 from daskgmm.sources.dataset import (
     MATRIX,
     Chunks,
@@ -21,7 +22,6 @@ from daskgmm.sources.dataset import (
     even_chunks,
     is_lazy,
     kind_of,
-    numbered,
     regions,
 )
 from daskgmm.sources.options import Options
@@ -77,7 +77,7 @@ class GridData(Dataset):
         self.feature_coord = np.asarray(along.data) if along and along.dims == (self.feature_dim,) else None
         self.named = bare is None or self.feature_coord is not None or (bare != MATRIX and self.feature_dim is None)
         self.variables.pop(self.feature_dim or "\0", None)
-        self.fields = [self._field(key, variable, wanted, main) for key, variable in self.variables.items()]
+        self.fields = [self._field(key, variable, main) for key, variable in self.variables.items()]
         self.fields += [Field(dim, "number", aside="position") for dim in self.dims if dim not in self.variables]
         self.in_memory = all(isinstance(self.variables[key].data, np.ndarray) for key in wanted)
         self.latitude = next((key for key, v in self.variables.items() if _is_latitude(v.attrs)), None)
@@ -112,9 +112,8 @@ class GridData(Dataset):
     def _leave_out(self, variables: dict[str, Variable], wanted: list[str], options: Options, main: Variable) -> None:
         """Variables on other grids cannot be used."""
         others = [key for key, variable in variables.items() if key not in self.variables and not variable.coordinate]
-        used = [role for role in (options.weights, options.counts, options.labels) if isinstance(role, str)]
         for key in others:
-            if key in used or (key in wanted and options.columns is not None):
+            if key in options.roles or (key in wanted and options.columns is not None):
                 raise InputError(
                     f"{key!r} ({listing(variables[key].dims)}) is not on the grid of the features "
                     f"({listing(main.dims)}): choose variables on one grid with --columns"
@@ -123,15 +122,9 @@ class GridData(Dataset):
         if others and options.columns is None:
             self.notices = (f"Left out, being on another grid: {listing(others)}.",)
 
-    def _field(self, name: str, variable: Variable, wanted: list[str], main: Variable) -> Field:
-        aside = (
-            "coordinate"
-            if variable.coordinate
-            else None
-            if len(variable.dims) == len(main.dims)
-            else "fewer dimensions"
-        )
-        dtype = variable.data.dtype
+    def _field(self, name: str, variable: Variable, main: Variable) -> Field:
+        aside = "fewer dimensions" if len(variable.dims) < len(main.dims) else None
+        aside, dtype = "coordinate" if variable.coordinate else aside, variable.data.dtype
         if self.feature_dim not in variable.dims:
             return Field(name, kind_of(dtype), dtype, numbered(1) if name == MATRIX else None, aside)
         count, labels = self.sizes[str(self.feature_dim)], self.feature_coord
@@ -143,17 +136,16 @@ class GridData(Dataset):
             parts = tuple(f"{name}[{self.feature_dim}={text}]" for text in texts)
         return Field(name, kind_of(dtype), dtype, parts, aside)
 
-    def describe_grid(self) -> Grid:
+    @cached_property
+    def grid(self) -> Grid | None:
+        if len(self.dims) == 1:
+            return None
         coords = {key: v for key, v in self.variables.items() if v.coordinate and self.feature_dim not in v.dims}
         if coords:
             from xarray import Variable as Labelled
 
             coords = {key: Labelled(v.dims, np.asarray(v.data), v.attrs) for key, v in coords.items()}  # type: ignore[misc]
         return Grid(self.dims, self.shape, coords, self.feature_dim, self.feature_coord)
-
-    @cached_property
-    def grid(self) -> Grid | None:
-        return self.describe_grid() if len(self.dims) > 1 else None
 
     def layout(self, request: Request) -> Layout:
         used = {name: self.variables[name] for name in request.fields if name in self.variables}
@@ -227,9 +219,9 @@ def _wanted(name: str, variables: dict[str, Variable], options: Options) -> list
 
     if found := named(options.columns):
         return found
-    roles = [role for role in (options.weights, options.counts, options.labels) if isinstance(role, str)]
+    barred = {*options.roles, *named(options.exclude)}
     numeric = [key for key, v in variables.items() if kind_of(v.data.dtype) == "number" and v.dims and not v.coordinate]
-    found = [key for key in numeric if key not in roles and key not in named(options.exclude)] or numeric
+    found = [key for key in numeric if key not in barred] or numeric
     if not found:
         raise InputError(f"{name} holds no numeric variables: give the path of the group or array that has them")
     found = [key for key in found if options.feature_dim in variables[key].dims] or found

@@ -109,7 +109,7 @@ def untransformed(source: Source, **changes: Any) -> Source:
 
 
 def _without_roles(previous: Source, options: Options) -> Choice:
-    roles = [role for role in (options.weights, options.counts, options.labels) if isinstance(role, str)]
+    roles = options.roles
     columns = tuple(name for name in previous.columns if name not in roles)
     if not columns:
         raise InputError(f"{previous.name} has no features besides {listing(roles)}: open it with more columns")
@@ -137,10 +137,10 @@ def _width(dataset: Dataset) -> int:
 
 
 def _transforms(catalogue: Catalogue, columns: tuple[str, ...], options: Options) -> dict[str, Transform]:
-    transforms: dict[str, Transform] = {}
+    transforms, chosen = dict[str, Transform](), set(columns)
     for names, transform in options.transforms:
         matched = catalogue.features(names, "--transform")
-        found = [name for name in matched if name in columns]
+        found = [name for name in matched if name in chosen]
         if not found or ("*" not in str(names) and (others := _whole_others(catalogue, names, found))):
             raise InputError(
                 f"--transform names {listing(others if found else matched)}, which is not among the features "
@@ -154,8 +154,8 @@ def _transforms(catalogue: Catalogue, columns: tuple[str, ...], options: Options
 
 def _whole_others(catalogue: Catalogue, names: Any, found: list[str]) -> list[str]:
     """Those of the names that stand for no feature at all."""
-    named = catalogue.match(names, "--transform")
-    return [name for name in named if set(catalogue.features((name,), "--transform")).isdisjoint(found)]
+    named, features = catalogue.match(names, "--transform"), set(found)
+    return [name for name in named if features.isdisjoint(catalogue.features((name,), "--transform"))]
 
 
 def _match(

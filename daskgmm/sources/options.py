@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskgmm.choices import MISSING_POLICIES
 from daskgmm.errors import InputError
 from daskgmm.model.features import Transform
 
@@ -32,6 +33,15 @@ class Options(NamedTuple):
     ordered: bool = False
     most_rows: int | None = None
 
+    @property
+    def roles(self) -> list[str]:
+        """The columns that are named as weights, counts or labels, and so are never features."""
+        return [role for role in (self.weights, self.counts, self.labels) if isinstance(role, str)]
+
+    @property
+    def weights_or_counts(self) -> Any:
+        return self.counts if self.weights is None else self.weights
+
     def updated(self, keywords: Mapping[str, Any]) -> "Options":
         """With the keywords that are not None. Filters, transforms and missing values add up; the rest replace."""
         given = {key: value for key, value in keywords.items() if value is not None}
@@ -47,8 +57,8 @@ class Options(NamedTuple):
             raise InputError('where takes an expression as text, such as "month >= 6"')
         if self.where and given.get("where", self.where) != self.where:
             given["where"] = f"({self.where}) and ({given['where']})"
-        if given.get("missing", "drop") not in ("marginalize", "drop", "error"):
-            raise InputError(f"missing={given['missing']!r} is not known: use 'marginalize', 'drop' or 'error'")
+        if given.get("missing", "drop") not in MISSING_POLICIES:
+            raise InputError(f"missing={given['missing']!r} is not known: choose from {', '.join(MISSING_POLICIES)}")
         options = self._replace(**given)
         if options.weights is not None and options.counts is not None:
             raise InputError("both weights and counts were given: use one, or multiply them into one column")

@@ -117,10 +117,6 @@ def _column(values: dict[str, Any], ref: Ref) -> Any:
 
 
 def _take(column: Any, chosen: slice | np.ndarray) -> Any:
-    return (
-        column
-        if isinstance(chosen, slice)
-        else column[chosen]
-        if isinstance(column, np.ndarray)
-        else column.take(chosen)
-    )
+    if isinstance(chosen, slice):
+        return column
+    return column[chosen] if isinstance(column, np.ndarray) else column.take(chosen)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskgmm.errors import InputError
-from daskgmm.sources.values import plain
+from daskgmm.sources.values import arrow_field, plain
 
 _TOKEN = re.compile(r"""`[^`]*`|(?:'[^']*')+|(?:"[^"]*")+|[\d.]+(?:[eE][-+]?\d+)?\w*|\w+|[<>=!]=|<>|&&|\|\||\*\*|\S""")
 # SQL's and pandas' spellings, in Python's.
@@ -171,13 +171,10 @@ def _calculate(function: Any, *operands: Any) -> Any:
 def _compare(name: str, left: Any, right: Any) -> Any:
     sides = [_like(left, right), _like(right, left)]
     types = [side.type for side in sides]
-    if any(map(pa.types.is_floating, types)) and types[0] != types[1] and not any(map(_is_text, types)):
+    has_text = any(arrow_field("", type).kind == "text" for type in types)
+    if any(map(pa.types.is_floating, types)) and types[0] != types[1] and not has_text:
         sides = [side.cast(pa.float64(), safe=False) for side in sides]
     return pc.call_function(name, sides)
-
-
-def _is_text(type: Any) -> bool:
-    return pa.types.is_string(type) or pa.types.is_large_string(type)
 
 
 def _like(value: Any, other: Any) -> Any:

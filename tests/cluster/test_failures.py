@@ -108,7 +108,7 @@ def test_workers_must_see_the_data(cluster):
 
 def test_a_task_that_kills_every_worker_ends_in_an_error():
     settings = {"distributed.scheduler.allowed-failures": 0}
-    with dask.config.set(settings), open_cluster(workers=1, dashboard=False) as client:
+    with dask.config.set(settings), open_cluster(workers=1) as client:
         reader = Reader(make_source(1), client=client)
         with pytest.raises(RunError, match="kept dying"):
             reader.reduce(lambda block: os._exit(1), "die")
@@ -136,7 +136,7 @@ from pipelines.signals import Interrupted, interruptible
 from tests.engine.fakes import make_source
 
 try:
-    with interruptible(), open_cluster(workers=1, dashboard=False) as client:
+    with interruptible(), open_cluster(workers=1) as client:
         Reader(make_source(2, log=sys.argv[1], seconds=600), client=client).reduce(len, "rows")
 except Interrupted as stop:
     sys.exit(stop.signal_name)

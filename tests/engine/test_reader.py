@@ -21,7 +21,7 @@ KINDS = ["file", "memory", "collection"]
 
 @pytest.fixture(scope="module")
 def processes():
-    with open_cluster(workers=2, dashboard=False) as client:
+    with open_cluster(workers=2) as client:
         yield client
 
 
