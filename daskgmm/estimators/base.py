@@ -150,7 +150,8 @@ class FittedMixture(BaseEstimator):
         return open_for_model(X, self._model.features, who=type(self).__name__, **options)
 
     def _column(self, name: str, **asked: Any) -> Column:
-        return Column(Scorer(self._model, **{"components": False, **asked}, device=self.device), name)
+        asked = {"components": False, "densities": False, **asked}
+        return Column(Scorer(self._model, **asked, device=self.device), name)
 
     def _per_row(self, X: Any, name: str, **asked: Any) -> Any:
         return apply_to(X, self._open(X), self._column(name, **asked))
@@ -165,7 +166,7 @@ class FittedMixture(BaseEstimator):
 
     def score_samples(self, X: Any) -> Any:
         """Each row's log-density over the features that it has, in the user's units."""
-        return self._per_row(X, "log_density")
+        return self._per_row(X, "log_density", densities=True)
 
     def impute(self, X: Any) -> Any:
         """The features, with each gap filled by its mean given the rest of the row."""

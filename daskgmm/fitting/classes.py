@@ -124,7 +124,7 @@ def _judge(fold: _Fold, regularizer: Regularizer, n_classes: int) -> tuple[float
         return np.inf, np.zeros(len(fold.held), np.intp)
     loss, guesses = 0.0, []
     for block in fold.held.split(1 + _CELLS // mixture.n_components):
-        shares = expect(replace(block, labels=None), mixture, Wanted(probabilities=True)).probabilities
+        shares = expect(replace(block, labels=None), mixture, Wanted(probabilities=True, densities=False)).probabilities
         assert shares is not None
         predicted = class_probabilities(shares, mixture, n_classes)
         right = predicted[np.arange(len(block)), block.labels]

@@ -69,7 +69,8 @@ class Rows:
     def leaves(self, mixture: Mixture) -> list[Block]:
         """Pieces that are long enough to be worth a thread; how many threads there are plays no part."""
         seconds = len(self) * Shape.of(mixture).row_seconds(mixture.n_features)
-        count = 1 << max(min(int(seconds / 1e-3), 32, len(self) // 512).bit_length() - 1, 0)
+        least = min(max(512, 4 * mixture.n_features), 1400)  # Each piece pays for one set of statistics.
+        count = 1 << max(min(int(seconds / 1e-3), 32, len(self) // least).bit_length() - 1, 0)
         count = count if self.device == "cpu" else 1  # A GPU wants all it can get at once.
         if count not in self._leaves:
             self._leaves[count] = self.block.split(-(-len(self) // count))

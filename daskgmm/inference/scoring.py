@@ -34,7 +34,7 @@ def anomaly_scores(model: FittedModel, block: Block) -> np.ndarray:
 class Scorer:
     """Called on a block, gives arrays with a row for each of its rows.
 
-    They are `log_density` in the user's units and, as asked for, `component` (a classifier's class), `probability`,
+    They are, as asked for, `log_density` in the user's units, `component` (a classifier's class), `probability`,
     `anomaly` with `odd_feature`, and `filled`.
     """
 
@@ -44,6 +44,7 @@ class Scorer:
     anomaly_rate: float | None = None
     impute: bool = False
     device: str = "cpu"
+    densities: bool = True
 
     def __post_init__(self) -> None:
         if self.anomaly_rate is not None:
@@ -59,6 +60,7 @@ class Scorer:
             components=self.components or flagging,
             probabilities=self.probabilities or classifying,
             filled=self.impute or (flagging and bool(features.transforms)),
+            densities=self.densities or flagging,
         )
         result = expect(
             block if block.labels is None else replace(block, labels=None), model.mixture, wanted, self.device
@@ -68,8 +70,8 @@ class Scorer:
             probabilities = class_probabilities(probabilities, model.mixture, len(model.classes))
             components = np.where(np.isfinite(result.scores), probabilities.argmax(1), -1).astype(np.int32)
 
-        columns = {"log_density": result.scores}
-        if features.transforms:
+        columns = {"log_density": result.scores} if self.densities else {}
+        if self.densities and features.transforms:
             columns["log_density"] = result.scores + features.log_jacobian(block.rows)
         if self.components and components is not None:
             columns["component"] = components

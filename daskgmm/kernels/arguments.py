@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from numpy import ndarray
+
+# A kernel's forms. The last two are DIAGONAL with a projection: to each component's factors, or of the rows beforehand.
+DENSE, DIAGONAL, FACTORS, WHITENED = 0, 1, 2, 3
 
 
 class Batch(NamedTuple):
@@ -26,21 +30,34 @@ class Terms(NamedTuple):
     owners: ndarray  # (K,)
     level: float
     lowest: float  # a row that scores no higher is left unscored, for more precision to deal with
-    dense: bool
+    form: int
+    n_features: int
+    rank: int  # each component's factors, or the features before they are whitened
     by_rows: bool  # there are too few components to repay transposing a tile
     listed_share: float  # list the rows when a smaller share of a tile counts
 
 
+class Projection(NamedTuple):
+    """matrix·(x - anchor) + bias. Outputs are padded with zeros to a multiple of four."""
+
+    anchors: ndarray  # (K or 1, D)
+    matrices: ndarray  # (K or 1, outputs, D)
+    biases: ndarray  # (K or 1, outputs)
+
+
 class Scratch(NamedTuple):
-    columns: ndarray  # (D padded, tile), the tile transposed
-    rows: ndarray  # (tile, D padded)
+    columns: ndarray  # (D padded, tile), the tile transposed, and below it one component's factors
+    unwhitened: ndarray  # (D, tile)
+    factors: ndarray  # (K, factors padded, tile)
     shares: ndarray  # (K, tile): log-densities, then their exponentials, then weighted responsibilities
     per_row: ndarray  # (4, tile), indexed by the names below
     weighted: ndarray  # (4, tile)
-    listed: ndarray  # (K, tile), the rows that count for each component
-    lengths: ndarray  # (K,), of those lists
+    rows: ndarray  # (tile, D padded)
     listed_centred: ndarray  # (tile, D padded)
     listed_weighted: ndarray
+    origin: ndarray  # (1, D padded), zeros
+    listed: ndarray  # (K, tile), the rows that count for each component
+    lengths: ndarray  # (K,), of those lists
 
 
 WEIGHT, SCALE, SCORE, BEST = 0, 1, 2, 3
@@ -54,6 +71,18 @@ class Results(NamedTuple):
     mass: ndarray  # (K,)
     first: ndarray  # (K, D padded)
     second: ndarray  # (K or 1, D padded, D padded), or (K, 1, D padded)
+    sums: ndarray  # and `products`: the factors' rows of the moments of (x, factors), or all the whitened moments
+    products: ndarray
 
 
 LIKELIHOOD, AMBIGUITY, UNSCORED = 0, 1, 2
+
+
+class Tile(NamedTuple):
+    start: int
+    length: int
+    width: int  # the length, rounded up to whole vectors
+    first_gap: np.intp
+    end_gap: np.intp
+    together: int  # components at a time; each fills gaps in its own way
+    by_rows: bool  # read in place, with the features along the lanes throughout

@@ -6,6 +6,7 @@ rounding the mean to the tile's precision left over.
 
 from numpy import ndarray
 
+from daskgmm.kernels.arguments import Projection
 from daskgmm.kernels.jit import stage
 from daskgmm.kernels.simd import (
     SPAN,
@@ -111,3 +112,33 @@ def diagonal_log_joint_by_rows(
     for k in range(len(peaks)):
         for t in range(0, len(rows), SPAN * step):
             store(load(out, k, t) + at(peaks, k), out, k, t)
+
+
+@stage
+def project(columns: ndarray, width: int, projection: Projection, entry: int, triangular: bool, out: ndarray) -> None:
+    """Four outputs at a time."""
+    (anchors, matrices, biases), (_, n_outputs, n_features) = projection, projection.matrices.shape
+    for t in range(0, width, SPAN * lanes(columns)):
+        for i in range(0, n_outputs, 4):
+            y0, y1 = splat(columns, at(biases, entry, i)), splat(columns, at(biases, entry, i + 1))
+            y2, y3 = splat(columns, at(biases, entry, i + 2)), splat(columns, at(biases, entry, i + 3))
+            for j in range(min(i + 4, n_features) if triangular else n_features):
+                d = load(columns, j, t) - at(anchors, entry, j)
+                y0 += d * at(matrices, entry, i, j)
+                y1 += d * at(matrices, entry, i + 1, j)
+                y2 += d * at(matrices, entry, i + 2, j)
+                y3 += d * at(matrices, entry, i + 3, j)
+            store(y0, out, i, t)
+            store(y1, out, i + 1, t)
+            store(y2, out, i + 2, t)
+            store(y3, out, i + 3, t)
+
+
+@stage
+def add_explained(factors: ndarray, width: int, k: int, out: ndarray) -> None:
+    """Woodbury's identity: the factors give back half their square to the log-density of the noise alone."""
+    for t in range(0, width, SPAN * lanes(out)):
+        total = splat(out, 0)
+        for a in range(len(factors)):
+            total += load(factors, a, t) * load(factors, a, t)
+        store(load(out, k, t) + total * 0.5, out, k, t)

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskgmm.errors import InputError
 from daskgmm.kernels.cpu import sweep
-from daskgmm.kernels.factors import sweep_factor_gaps, sweep_factors
+from daskgmm.kernels.factors import sweep_factor_gaps
 from daskgmm.kernels.gaps import slabs_by_pattern, sweep_dense_gaps, sweep_diagonal_gaps
 from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.kernels.tied import sweep_tied, whitening_once_pays
@@ -19,7 +19,6 @@ from daskgmm.model.mixture import Mixture
 Sweep = Callable[[Block, Mixture, Wanted], Expectation]
 
 _WITH_GAPS: dict[type, Sweep] = {Dense: sweep_dense_gaps, Diagonal: sweep_diagonal_gaps, LowRank: sweep_factor_gaps}
-_SLAB_CELLS = 1 << 17
 
 
 def float32_suffices(mixture: Mixture) -> bool:
@@ -27,9 +26,11 @@ def float32_suffices(mixture: Mixture) -> bool:
     if "float32" not in mixture.prepared:
         covariance = mixture.covariance
         variances = covariance.variances
-        fits = not isinstance(covariance, LowRank) and 1e-24 < variances.min() <= variances.max() < 1e24
+        fits = 1e-24 < variances.min() <= variances.max() < 1e24
         if fits and isinstance(covariance, Dense):
             fits = (np.einsum("kij,kij->kj", covariance.whiteners, covariance.whiteners) * variances).max() < 1e4
+        if fits and isinstance(covariance, LowRank):  # Here it is squares that cancel, not their roots.
+            fits = covariance.noise.min() > 1e-24 and (variances / covariance.noise).mean(1).max() < 100
         mixture.prepared["float32"] = bool(fits and np.abs(mixture.means).max() < 1e18)
     return mixture.prepared["float32"]
 
@@ -50,28 +51,15 @@ def _in_float64(block: Block) -> Block:
 
 
 def _sweep_complete(block: Block, mixture: Mixture, wanted: Wanted, device: str) -> Expectation:
-    if isinstance(mixture.covariance, LowRank):
-        return _in_slabs(sweep_factors, block, mixture, wanted, mixture.n_components * mixture.n_factors)
-    if device == "cuda" and block.rows.dtype == np.float32 and len(block):
+    if device == "cuda" and block.rows.dtype == np.float32 and len(block) and not mixture.n_factors:
         from daskgmm.kernels.gpu.sweep import sweep as sweep_on_gpu
 
         return sweep_on_gpu(block, mixture, wanted)
     if whitening_once_pays(mixture, block.rows.dtype):
-        return _in_slabs(sweep_tied, block, mixture, wanted, mixture.n_features)
+        return sweep_tied(block, mixture, wanted)
+    if mixture.n_components > 2 and whitening_once_pays(mixture, np.dtype(np.float64)):
+        return sweep_tied(_in_float64(block), mixture, wanted)
     return sweep(block, mixture, wanted)
-
-
-def _in_slabs(function: Sweep, block: Block, mixture: Mixture, wanted: Wanted, cells_a_row: int) -> Expectation:
-    """For sweeps that hold an array entry or more for each row."""
-    size = max(_SLAB_CELLS // max(cells_a_row, mixture.n_features), 1024)
-    with np.errstate(invalid="ignore", over="ignore"):  # Such rows come out unscored.
-        if len(block) <= size:
-            return function(block, mixture, wanted)
-        result = Expectation.blank(len(block), mixture.n_components, wanted)
-        for start in range(0, len(block), size):
-            where = slice(start, start + size)
-            result.absorb(function(block.take(where), mixture, wanted), where)
-    return result
 
 
 def _redo(block: Block, unscored: np.ndarray, mixture: Mixture, wanted: Wanted, result: Expectation) -> None:

@@ -66,15 +66,16 @@ def moments_by_blocks(
     width: int,
     anchors: ndarray,
     k: int,
+    top: int,
     n_features: int,
     first: ndarray,
     second: ndarray,
     weighted: ndarray,
 ) -> None:
-    """The scatter in register blocks of 4 x SPAN."""
+    """The scatter from row `top` down, in register blocks of 4 x SPAN."""
     step = lanes(columns)
     entry = min(k, second.shape[0] - 1)
-    for i in range(0, n_features, 4):
+    for i in range(top, n_features, 4):
         for row in range(min(4, n_features - i)):
             sums = splat(columns, 0)
             for t in range(0, width, SPAN * step):
@@ -91,10 +92,10 @@ def moments_by_blocks(
                 s1 += d * load_narrow(weighted, 1, t)
                 s2 += d * load_narrow(weighted, 2, t)
                 s3 += d * load_narrow(weighted, 3, t)
-            add_stacked(s0, second, entry, i, j)
-            add_stacked(s1, second, entry, i + 1, j)
-            add_stacked(s2, second, entry, i + 2, j)
-            add_stacked(s3, second, entry, i + 3, j)
+            add_stacked(s0, second, entry, i - top, j)
+            add_stacked(s1, second, entry, i - top + 1, j)
+            add_stacked(s2, second, entry, i - top + 2, j)
+            add_stacked(s3, second, entry, i - top + 3, j)
 
 
 @stage
@@ -133,12 +134,13 @@ def listed_dense_moments(
     lengths: ndarray,
     anchors: ndarray,
     k: int,
+    top: int,
     first: ndarray,
     second: ndarray,
     centred: ndarray,
     weighted: ndarray,
 ) -> None:
-    """The scatter in register blocks of 8 features x one vector of features."""
+    """The scatter from row `top` down, in register blocks of 8 features x one vector of features."""
     entry, step, count = min(k, second.shape[0] - 1), lanes(rows), at(lengths, k)
     for j in range(0, second.shape[2], step):
         centre, sums = load_narrow(anchors, k, j), splat_narrow(rows, 0)
@@ -150,7 +152,7 @@ def listed_dense_moments(
             store(value, weighted, n, j)
             sums += value
         add_lanes(sums, first, k, j)
-    for i in range(0, second.shape[1], 8):
+    for i in range(top, top + second.shape[1], 8):
         for j in range(0, min(i + 8, second.shape[2]), step):
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat_narrow(rows, 0)
             for n in range(count):
@@ -163,11 +165,20 @@ def listed_dense_moments(
                 s5 += d * at(weighted, n, i + 5)
                 s6 += d * at(weighted, n, i + 6)
                 s7 += d * at(weighted, n, i + 7)
-            add_lanes(s0, second, entry, i, j)
-            add_lanes(s1, second, entry, i + 1, j)
-            add_lanes(s2, second, entry, i + 2, j)
-            add_lanes(s3, second, entry, i + 3, j)
-            add_lanes(s4, second, entry, i + 4, j)
-            add_lanes(s5, second, entry, i + 5, j)
-            add_lanes(s6, second, entry, i + 6, j)
-            add_lanes(s7, second, entry, i + 7, j)
+            add_lanes(s0, second, entry, i - top, j)
+            add_lanes(s1, second, entry, i - top + 1, j)
+            add_lanes(s2, second, entry, i - top + 2, j)
+            add_lanes(s3, second, entry, i - top + 3, j)
+            add_lanes(s4, second, entry, i - top + 4, j)
+            add_lanes(s5, second, entry, i - top + 5, j)
+            add_lanes(s6, second, entry, i - top + 6, j)
+            add_lanes(s7, second, entry, i - top + 7, j)
+
+
+@stage
+def mirror(second: ndarray, top: int, size: int) -> None:
+    """Complete the lower triangles of size x size that start at column `top`."""
+    for entry in range(len(second)):
+        for i in range(size):
+            for j in range(i):
+                store(at(second, entry, i, top + j), second, entry, j, top + i)

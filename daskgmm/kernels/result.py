@@ -10,12 +10,13 @@ from daskgmm.model.statistics import Statistics
 
 
 class Wanted(NamedTuple):
-    """Log-densities always come; the rest only on request."""
+    """Without `densities`, the scores tell only which rows are unscored, and their totals nothing."""
 
     statistics: bool = False
     components: bool = False
     probabilities: bool = False
     filled: bool = False
+    densities: bool = True
 
 
 @dataclass(eq=False)

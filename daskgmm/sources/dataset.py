@@ -129,7 +129,8 @@ def leaf_rows(total: int, row_bytes: int) -> int:
 
 
 def block_rows(row_bytes: int) -> int:
-    return max(1, BLOCK_BYTES // row_bytes)
+    """Wide rows get larger blocks, since each block pays for every column and for one set of statistics."""
+    return max(1, BLOCK_BYTES // row_bytes, min(4096, LEAF_BYTES // row_bytes))
 
 
 def even_chunks(total: int, size: int) -> tuple[int, ...]:

@@ -118,7 +118,11 @@ def test_any_shape(family, shape, flags, dtype, separation, order):
         ("full", (600, 3, 19), 1),
         ("full", (600, 4, 35), 20),
         ("tied", (80, 13, 41), 3),
-        ("diag", (300, 5, 70), 20),
+        ("tied", (600, 3, 14), 30),
+        ("factor", (600, 3, 21), 1),
+        ("factor", (300, 7, 67), 20),
+        ("diag", (300, 7, 70), 20),
+        ("diag", (141, 2, 75), 1),
         ("diag", (1100, 2, 3), 1),
     ],
 )
@@ -145,7 +149,7 @@ def test_other_vector_widths(processor, tmp_path):
     assert run.returncode == 0, run.stdout
 
 
-@pytest.mark.parametrize("family", ["full", "tied", "diag"])
+@pytest.mark.parametrize("family", ["full", "tied", "diag", "factor"])
 def test_float32_is_accurate_at_a_large_offset(family):
     block, mixture = make_case(4, family, (60, 16, 32))
     mixture = replace(mixture, means=mixture.means + 1e5)
@@ -157,6 +161,25 @@ def test_float32_rows_too_far_out_are_redone_in_float64():
     block.rows[7] = 1e20
     right = reference.log_density(block.rows, mixture.weights, mixture.means, mixture.matrices())
     assert_allclose(expect(block, mixture, STATISTICS).scores, right, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_tied_model_classifies_in_the_span_of_its_means(dtype):
+    block, mixture = make_case(10, "tied", (300, 3, 30), dtype=dtype)
+    block.rows[::9, 2] = np.nan
+    right = reference.e_step(block.rows, mixture.weights, mixture.means, mixture.matrices(), None, None)["shares"]
+    result = expect(block, mixture, Wanted(components=True, probabilities=True, densities=False))
+    assert_allclose(result.probabilities, right, atol=TOLERANCE[dtype])
+    assert_array_equal(result.components, right.argmax(1))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_reading_in_place_takes_nothing_from_beyond_a_row(dtype):
+    block, mixture = make_case(11, "diag", (100, 2, 69), dtype=dtype)
+    wider = np.full((100, 80), np.nan, dtype)
+    wider[:, :69] = block.rows
+    result, _ = check_against_reference(replace(block, rows=wider[:, :69]), mixture, TOLERANCE[dtype])
+    assert result.all_scored
 
 
 def test_wide_factor_analysers_skip_rows_that_do_not_count():

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 import triton
 
-from daskgmm.kernels import cpu
+from daskgmm.kernels.arguments import DENSE
+from daskgmm.kernels.terms import prepare
 from daskgmm.model.mixture import Mixture
 
 # Expanding (x - μ)² about one centre makes a diagonal mixture a matrix product, but it cancels as the means'
@@ -53,13 +54,13 @@ def _tile(size: int) -> int:
 
 
 def upload(mixture: Mixture, device: torch.device) -> Uploaded:
-    rounded, _, anchor, peak_errors = cpu.prepare(mixture, np.dtype(np.float32))
+    rounded, _, _, anchor, peak_errors = prepare(mixture, np.dtype(np.float32))
     assert peak_errors is not None
-    n_components, n_features = anchor.shape
-    feature_tile, component_tile = _tile(n_features), 1 if rounded.dense else _tile(n_components)
+    (n_components, n_features), dense = anchor.shape, rounded.form == DENSE
+    feature_tile, component_tile = _tile(n_features), 1 if dense else _tile(n_components)
     slopes, biases, peaks = rounded.whiteners[:, :, :n_features], rounded.biases[:, :n_features], rounded.peaks
     form, centre, moments_centre = "dense", np.zeros(n_features, np.float32), None
-    if not rounded.dense:
+    if not dense:
         form, slopes = "centred", np.stack([anchor.T, slopes[:, 0].T, biases.T], axis=1)
         halves = 0.5 / mixture.variances
         centre = np.average(mixture.means, 0, halves).astype(np.float32)
@@ -91,6 +92,6 @@ def upload(mixture: Mixture, device: torch.device) -> Uploaded:
         padded(rounded.negligible, component_tile),
         padded(np.zeros(n_components) if mixture.owners is None else mixture.owners, component_tile, dtype=np.int32),
     )
-    tied = rounded.dense and mixture.family.tied
+    tied = dense and mixture.family.tied
     tiles = (feature_tile, component_tile)
     return Uploaded(terms, form, tied, *tiles, rounded.level, rounded.lowest, anchor, moments_centre, peak_errors)

@@ -1,9 +1,10 @@
-"""Copies between the two layouts of a tile: a row to a line, or a feature to a line."""
+"""Getting rows, their weights and the values for their gaps into a tile."""
 
 from numpy import ndarray
 
+from daskgmm.kernels.arguments import WEIGHT, Batch, Tile
 from daskgmm.kernels.jit import stage
-from daskgmm.kernels.simd import SQUARE, at, lanes, load_narrow, prefetch, store, transpose_square
+from daskgmm.kernels.simd import SPAN, SQUARE, at, lanes, load_narrow, prefetch, splat, store, transpose_square
 
 
 @stage
@@ -33,3 +34,20 @@ def transpose(source: ndarray, target: ndarray) -> None:
     for t in range(done, n_rows):
         for j in range(n_columns):
             store(at(source, t, j), target, j, t)
+
+
+@stage
+def load_weights(weights: ndarray, tile: Tile, per_row: ndarray) -> None:
+    for t in range(0, tile.width, SPAN * lanes(per_row)):
+        store(splat(per_row, 1), per_row, WEIGHT, t)
+    for t in range(tile.length if len(weights) else 0):
+        per_row[WEIGHT, t] = at(weights, tile.start + t)
+    for t in range(tile.length, tile.width):
+        per_row[WEIGHT, t] = 0
+
+
+@stage
+def fill_gaps(batch: Batch, tile: Tile, k: int, cells: ndarray, transposed: bool) -> None:
+    for gap in range(tile.first_gap, tile.end_gap):
+        t, j = at(batch.gap_rows, gap) - tile.start, at(batch.gap_features, gap)
+        store(at(batch.fills, gap, k), cells, j if transposed else t, t if transposed else j)

@@ -1,0 +1,94 @@
+"""A tile's share of the sufficient statistics, by whichever way of summing is cheaper for each component."""
+
+import numpy as np
+from numpy import ndarray
+
+from daskgmm.kernels.arguments import (
+    DENSE,
+    FACTORS,
+    SCALE,
+    WEIGHT,
+    WHITENED,
+    Batch,
+    Results,
+    Scratch,
+    Terms,
+    Tile,
+)
+from daskgmm.kernels.jit import stage
+from daskgmm.kernels.loading import fill_gaps, transpose
+from daskgmm.kernels.moments import (
+    PAIRWISE_FEATURES,
+    listed_dense_moments,
+    listed_diagonal_moments,
+    moments_by_blocks,
+    moments_by_pairs,
+)
+from daskgmm.kernels.shares import list_rows, weigh
+from daskgmm.kernels.simd import SPAN, at, lanes, load, store
+
+
+@stage
+def _add_all_rows(k: int, terms: Terms, scratch: Scratch, width: int, results: Results) -> None:
+    columns, shares, weighted, anchors = scratch.columns, scratch.shares, scratch.weighted, terms.anchors
+    n_features, dense = terms.n_features, terms.form == DENSE
+    if dense and n_features > PAIRWISE_FEATURES:
+        top = np.intp(0)
+        moments_by_blocks(columns, shares, width, anchors, k, top, n_features, results.first, results.second, weighted)
+    else:
+        moments_by_pairs(columns, shares, width, anchors, k, n_features, results.first, results.second, dense)
+    if terms.form == FACTORS:
+        factors, size = scratch.factors[k], n_features + terms.rank
+        for a in range(len(factors)):
+            for t in range(0, width, SPAN * lanes(columns)):
+                store(load(factors, a, t), columns, n_features + a, t)
+        moments_by_blocks(
+            columns, shares, width, anchors, k, n_features, size, results.sums, results.products, weighted
+        )
+
+
+@stage
+def _add_listed_rows(low: int, high: int, terms: Terms, scratch: Scratch, rows: ndarray, results: Results) -> None:
+    shares, listed, lengths, anchors = scratch.shares, scratch.listed, scratch.lengths, terms.anchors
+    first, second, top = results.first, results.second, 0
+    if terms.form != DENSE:
+        listed_diagonal_moments(rows, shares, listed, lengths, anchors, low, high, first, second)
+        first, second, top = results.sums, results.products, terms.n_features
+    for k in range(low, high if terms.form in (DENSE, FACTORS) else low):
+        if at(lengths, k):
+            factors, centred, weighted = scratch.factors[k], scratch.listed_centred, scratch.listed_weighted
+            for a in range(len(factors)):
+                for n in range(at(lengths, k)):
+                    store(at(factors, a, at(listed, k, n)), scratch.rows, at(listed, k, n), top + a)
+            listed_dense_moments(
+                scratch.rows, shares, listed, lengths, anchors, k, top, first, second, centred, weighted
+            )
+
+
+@stage
+def accumulate(batch: Batch, terms: Terms, scratch: Scratch, tile: Tile, results: Results) -> None:
+    columns, shares, per_row, lengths = scratch.columns, scratch.shares, scratch.per_row, scratch.lengths
+    width, n_features, rows_loaded = tile.width, terms.n_features, tile.by_rows
+    rows = batch.rows[tile.start : tile.start + tile.length] if tile.by_rows else scratch.rows[:, :n_features]
+    for t in range(0, width, SPAN * lanes(shares)):
+        store(load(per_row, SCALE, t) * load(per_row, WEIGHT, t), per_row, SCALE, t)
+    for low in range(0, len(shares), tile.together):
+        high, any_listed = low + tile.together, False
+        for k in range(low, high):
+            active = weigh(shares, per_row, width, k, at(terms.negligible, k), results.mass)
+            lengths[k] = 0
+            if active > terms.listed_share * width and not tile.by_rows:
+                fill_gaps(batch, tile, k, columns, active > 0)
+                _add_all_rows(k, terms, scratch, width, results)
+            elif active:
+                list_rows(shares, width, k, scratch.listed)
+                lengths[k], any_listed = active, True
+        if any_listed:
+            if not rows_loaded:
+                transpose(columns[:n_features, : tile.length], scratch.rows)
+                rows_loaded = True
+            fill_gaps(batch, tile, low, scratch.rows, not rows_loaded)
+            _add_listed_rows(low, high, terms, scratch, rows, results)
+    if terms.form == WHITENED:
+        origin, row, top, sums, products = scratch.origin, np.intp(WEIGHT), np.intp(0), results.sums, results.products
+        moments_by_blocks(columns, per_row, width, origin, row, top, n_features, sums, products, scratch.weighted)
