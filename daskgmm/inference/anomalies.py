@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from daskgmm.kernels.gaps import pattern_keys, slabs_by_pattern
-from daskgmm.kernels.marginals import marginal_log_peaks
+from daskgmm.kernels.gaps import marginal_log_peaks
+from daskgmm.kernels.patterns import pattern_keys, slabs_by_pattern
 from daskgmm.kernels.result import Expectation
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture

@@ -7,7 +7,7 @@ import numpy as np
 from daskgmm.engine.threads import thread_map
 from daskgmm.inference.scoring import anomaly_scores
 from daskgmm.kernels.estep import expect
-from daskgmm.kernels.gaps import pattern_keys
+from daskgmm.kernels.patterns import pattern_keys
 from daskgmm.kernels.result import Wanted
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel, GapScales, Quantiles

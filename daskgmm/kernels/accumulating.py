@@ -66,7 +66,7 @@ def _add_listed_rows(low: int, high: int, terms: Terms, scratch: Scratch, rows: 
 
 
 @stage
-def accumulate(batch: Batch, terms: Terms, scratch: Scratch, tile: Tile, results: Results) -> None:
+def accumulate(batch: Batch, terms: Terms, centre: ndarray, scratch: Scratch, tile: Tile, results: Results) -> None:
     columns, shares, per_row, lengths = scratch.columns, scratch.shares, scratch.per_row, scratch.lengths
     width, n_features, rows_loaded = tile.width, terms.n_features, tile.by_rows
     rows = batch.rows[tile.start : tile.start + tile.length] if tile.by_rows else scratch.rows[:, :n_features]
@@ -90,5 +90,5 @@ def accumulate(batch: Batch, terms: Terms, scratch: Scratch, tile: Tile, results
             fill_gaps(batch, tile, low, scratch.rows, not rows_loaded)
             _add_listed_rows(low, high, terms, scratch, rows, results)
     if terms.form == WHITENED:
-        origin, row, top, sums, products = scratch.origin, np.intp(WEIGHT), np.intp(0), results.sums, results.products
-        moments_by_blocks(columns, per_row, width, origin, row, top, n_features, sums, products, scratch.weighted)
+        row, top, sums, products = np.intp(WEIGHT), np.intp(0), results.sums, results.products
+        moments_by_blocks(columns, per_row, width, centre, row, top, n_features, sums, products, scratch.weighted)

@@ -22,7 +22,8 @@ class Batch(NamedTuple):
 class Terms(NamedTuple):
     """A mixture in the tile's precision. Padding is zero."""
 
-    anchors: ndarray  # (K, D padded)
+    anchors: ndarray  # (K, D padded), about which moments are summed
+    means: ndarray  # the same, or the whitened means
     whiteners: ndarray  # (K or 1, D, D), or diagonals (K, 1, D padded); the ½ of the exponent is folded in
     biases: ndarray  # (K, D padded)
     peaks: ndarray  # (K,), less `level`
@@ -32,7 +33,7 @@ class Terms(NamedTuple):
     lowest: float  # a row that scores no higher is left unscored, for more precision to deal with
     form: int
     n_features: int
-    rank: int  # each component's factors, or the features before they are whitened
+    rank: int  # each component's factors, or the features that whitening leaves
     by_rows: bool  # there are too few components to repay transposing a tile
     listed_share: float  # list the rows when a smaller share of a tile counts
 
@@ -47,7 +48,7 @@ class Projection(NamedTuple):
 
 class Scratch(NamedTuple):
     columns: ndarray  # (D padded, tile), the tile transposed, and below it one component's factors
-    unwhitened: ndarray  # (D, tile)
+    whitened: ndarray  # (rank padded, tile)
     factors: ndarray  # (K, factors padded, tile)
     shares: ndarray  # (K, tile): log-densities, then their exponentials, then weighted responsibilities
     per_row: ndarray  # (4, tile), indexed by the names below
@@ -55,7 +56,6 @@ class Scratch(NamedTuple):
     rows: ndarray  # (tile, D padded)
     listed_centred: ndarray  # (tile, D padded)
     listed_weighted: ndarray
-    origin: ndarray  # (1, D padded), zeros
     listed: ndarray  # (K, tile), the rows that count for each component
     lengths: ndarray  # (K,), of those lists
 
@@ -71,8 +71,8 @@ class Results(NamedTuple):
     mass: ndarray  # (K,)
     first: ndarray  # (K, D padded)
     second: ndarray  # (K or 1, D padded, D padded), or (K, 1, D padded)
-    sums: ndarray  # and `products`: the factors' rows of the moments of (x, factors), or all the whitened moments
-    products: ndarray
+    sums: ndarray  # the first moments that go with `products`
+    products: ndarray  # the factors' rows of the second moments of (x, factors), or a tied model's total scatter
 
 
 LIKELIHOOD, AMBIGUITY, UNSCORED = 0, 1, 2

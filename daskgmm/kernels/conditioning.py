@@ -4,6 +4,8 @@ With P the precision, the gaps m given the observed o have covariance C = P_mm�
 Rows come in runs that share a pattern of gaps, and so share C. A tied precision has one vector of lanes.
 """
 
+from typing import Any
+
 from numpy import ndarray
 
 from daskgmm.kernels.jit import kernel, stage
@@ -12,7 +14,7 @@ from daskgmm.model.mixture import LOG_2PI
 
 
 @stage
-def _invert(cells: ndarray, corner: int, size: int, lane: int, halves: ndarray) -> None:
+def invert(cells: ndarray, corner: int, size: int, lane: int, halves: ndarray) -> None:
     """Invert cells[corner:], a size x size matrix, in place; put ½ log det(2πC) in halves[0]."""
     total = splat_narrow(cells, 0)
     for p in range(size):
@@ -32,6 +34,14 @@ def _invert(cells: ndarray, corner: int, size: int, lane: int, halves: ndarray) 
                     value = load_narrow(cells, row + j, lane) - factor * load_narrow(cells, pivot_row + j, lane)
                     store(value, cells, row + j, lane)
     store(total, halves, 0, lane)
+
+
+@stage
+def run_mass(shares: ndarray, first: int, last: int, lane: int) -> Any:
+    mass = splat_narrow(shares, 0)
+    for row in range(first, last):
+        mass += load_narrow(shares, row, lane)
+    return mass
 
 
 @kernel
@@ -57,7 +67,7 @@ def condition(
                 for b in range(size):
                     value = load_narrow(precisions, at(gap_features, gap + a), at(gap_features, gap + b), lane)
                     store(value, covariances, corner + a * size + b, lane)
-            _invert(covariances, corner, size, lane, scratch)
+            invert(covariances, corner, size, lane, scratch)
         for row in range(at(run_starts, run), at(run_starts, run + 1)):
             for lane in range(0, means.shape[1], lanes(means)):
                 shared = min(lane, precisions.shape[2] - lanes(means))
@@ -95,9 +105,7 @@ def add_covariances(
     for run in range(len(run_sizes)):
         size, first, last = at(run_sizes, run), at(run_starts, run), at(run_starts, run + 1)
         for lane in range(0, shares.shape[1], lanes(shares)):
-            shared, mass = min(lane, totals.shape[2] - lanes(shares)), splat_narrow(shares, 0)
-            for row in range(first, last):
-                mass += load_narrow(shares, row, lane)
+            shared, mass = min(lane, totals.shape[2] - lanes(shares)), run_mass(shares, first, last, lane)
             for a in range(size):
                 for b in range(size):
                     value = mass * load_narrow(covariances, corner + a * size + b, shared)

@@ -8,7 +8,8 @@ import numpy as np
 from daskgmm.kernels.arguments import DENSE, WHITENED, Batch, Results
 from daskgmm.kernels.layout import scratch_for
 from daskgmm.kernels.result import Expectation, Wanted
-from daskgmm.kernels.terms import NO_CODES, Prepared, Whitening, prepare
+from daskgmm.kernels.terms import NO_CODES, Prepared, prepare
+from daskgmm.kernels.tied import whitening_of, whitening_once_pays
 from daskgmm.kernels.tiles import sweep_tiles
 from daskgmm.model.block import Block
 from daskgmm.model.covariances import LowRank
@@ -53,15 +54,14 @@ def sweep(
     wanted: Wanted,
     offsets: np.ndarray | None = None,
     gaps: Gaps | None = None,
-    whitening: Whitening | None = None,
 ) -> Expectation:
-    """The E-step in the precision of the rows. Rows with gaps that `gaps` does not fill are left unscored.
-
-    With `whitening`, the mixture and its statistics are of the whitened rows, and their scatter is pooled.
-    """
+    """The E-step in the precision of the rows. Rows with gaps that `gaps` does not fill are left unscored."""
     rows, weights, dtype, n_components = block.rows, block.weights, block.rows.dtype, mixture.n_components
-    if (prepared := mixture.prepared.get(dtype.char)) is None:
-        prepared = mixture.prepared[dtype.char] = prepare(mixture, dtype, whitening)
+    whiten = gaps is None and whitening_once_pays(mixture, dtype)
+    key = (dtype.char, whiten, whiten and wanted.densities)
+    if (prepared := mixture.prepared.get(key)) is None:
+        whitening = whitening_of(mixture, wanted.densities) if whiten else None
+        prepared = mixture.prepared[key] = prepare(mixture, dtype, whitening)
     terms, projection, layout, _, peak_errors = prepared
 
     unit = weight_unit(weights)
@@ -108,7 +108,8 @@ def _statistics(results: Results, prepared: Prepared, mixture: Mixture) -> Stati
     form, size, anchor, mass = prepared.terms.form, mixture.n_features, prepared.anchor, results.mass
     first, latent = results.first[:, :size], None
     if form == WHITENED:  # The pooled scatter is the total, less the part between the anchors.
-        between = (first + mass[:, None] * anchor / 2).T @ anchor
+        shifts = anchor - prepared.projection.anchors[:, :size]
+        between = (first + mass[:, None] * shifts / 2).T @ shifts
         return Statistics(anchor, mass, first, results.products[:, :size, :size] - (between + between.T))
     if isinstance(mixture.covariance, LowRank):
         # The kernel's factors h have unit variance given the row, and z = h · unwhiten.

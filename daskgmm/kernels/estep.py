@@ -1,24 +1,21 @@
 """The one E-step. Complete rows take the fastest sweep; those it leaves unscored are redone in float64, gaps filled."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from daskgmm.errors import InputError
 from daskgmm.kernels.cpu import sweep
-from daskgmm.kernels.factors import sweep_factor_gaps
-from daskgmm.kernels.gaps import slabs_by_pattern, sweep_dense_gaps, sweep_diagonal_gaps
+from daskgmm.kernels.gaps import sweep_gaps
+from daskgmm.kernels.patterns import slabs_by_pattern
 from daskgmm.kernels.result import Expectation, Wanted
-from daskgmm.kernels.tied import sweep_tied, whitening_once_pays
+from daskgmm.kernels.tied import whitening_once_pays
 from daskgmm.model.block import Block, count_gaps
-from daskgmm.model.covariances import Dense, Diagonal, LowRank
+from daskgmm.model.covariances import Dense, LowRank
 from daskgmm.model.families import FAMILIES
 from daskgmm.model.mixture import Mixture
 
-Sweep = Callable[[Block, Mixture, Wanted], Expectation]
-
-_WITH_GAPS: dict[type, Sweep] = {Dense: sweep_dense_gaps, Diagonal: sweep_diagonal_gaps, LowRank: sweep_factor_gaps}
+_FLOAT64 = np.dtype(np.float64)
 
 
 def float32_suffices(mixture: Mixture) -> bool:
@@ -28,7 +25,7 @@ def float32_suffices(mixture: Mixture) -> bool:
         variances = covariance.variances
         fits = 1e-24 < variances.min() <= variances.max() < 1e24
         if fits and isinstance(covariance, Dense):
-            fits = (np.einsum("kij,kij->kj", covariance.whiteners, covariance.whiteners) * variances).max() < 1e4
+            fits = (covariance.precision_diagonals * variances).max() < 1e4
         if fits and isinstance(covariance, LowRank):  # Here it is squares that cancel, not their roots.
             fits = covariance.noise.min() > 1e-24 and (variances / covariance.noise).mean(1).max() < 100
         mixture.prepared["float32"] = bool(fits and np.abs(mixture.means).max() < 1e18)
@@ -55,10 +52,8 @@ def _sweep_complete(block: Block, mixture: Mixture, wanted: Wanted, device: str)
         from daskgmm.kernels.gpu.sweep import sweep as sweep_on_gpu
 
         return sweep_on_gpu(block, mixture, wanted)
-    if whitening_once_pays(mixture, block.rows.dtype):
-        return sweep_tied(block, mixture, wanted)
-    if mixture.n_components > 2 and whitening_once_pays(mixture, np.dtype(np.float64)):
-        return sweep_tied(_in_float64(block), mixture, wanted)
+    if mixture.n_components > 2 and whitening_once_pays(mixture, _FLOAT64):  # It gains more than float32 would.
+        block = block if whitening_once_pays(mixture, block.rows.dtype) else _in_float64(block)
     return sweep(block, mixture, wanted)
 
 
@@ -76,7 +71,7 @@ def _redo(block: Block, unscored: np.ndarray, mixture: Mixture, wanted: Wanted, 
         if np.isinf(rows.rows).any():
             raise InputError("the data holds infinity: replace it with NaN, or pass it as a missing value")
         with np.errstate(invalid="ignore", over="ignore"):
-            part = _WITH_GAPS[type(mixture.covariance)](rows, mixture, wanted)
+            part = sweep_gaps(rows, mixture, wanted)
         overflowed = np.isnan(part.scores)
         part.scores[overflowed] = -np.inf
         result.absorb(part, where)
@@ -88,6 +83,6 @@ def _redo(block: Block, unscored: np.ndarray, mixture: Mixture, wanted: Wanted, 
 
 
 def warm_up(dtype: np.dtype) -> None:
-    """Compile the kernels, or load them from the cache, before several workers race to."""
+    """Compile the kernel, or load it from the cache, before several workers race to."""
     mixture = Mixture(FAMILIES["full"], np.ones(1), np.zeros((1, 2)), Dense(np.eye(2)[None]))
     expect(Block(np.zeros((1, 2), dtype), range(1)), mixture, Wanted(statistics=True))

@@ -4,6 +4,7 @@ Each component fills the gaps with its conditional means. The filled row's densi
 density of what was observed; its moments, plus the conditional covariances, are the expected moments.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,61 +12,66 @@ import numpy as np
 
 from daskgmm.kernels.conditioning import add_covariances, condition
 from daskgmm.kernels.cpu import Gaps, sweep
+from daskgmm.kernels.factor_conditioning import add_factor_covariances, condition_factors
+from daskgmm.kernels.patterns import runs_of
 from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.kernels.simd import REGISTER_BYTES
-from daskgmm.model.block import Block, count_gaps
-from daskgmm.model.covariances import Dense
+from daskgmm.model.block import Block
+from daskgmm.model.covariances import Dense, LowRank
 from daskgmm.model.mixture import LOG_2PI, Mixture
+from daskgmm.model.statistics import Statistics
 
 _LANES = REGISTER_BYTES // 8
-_SLAB_CELLS = 1 << 18
 
 
-class Runs(NamedTuple):
-    """Stretches of consecutive rows that share a pattern of gaps."""
+class Conditionals(NamedTuple):
+    """
+    Attributes
+    ----------
+    fills : (gaps, K or more)
+    offsets : (n, K or more), from a filled row's log-density to that of its observed features.
+    complete : adds the conditional covariances to the statistics, given the rows' shares in the shape of `offsets`.
+    """
 
-    starts: np.ndarray  # one more than there are runs
-    sizes: np.ndarray  # gaps in each row of the run
-
-
-def pattern_keys(missing: np.ndarray) -> np.ndarray:
-    """One sortable value a row, equal where the patterns are."""
-    n_rows, n_features = missing.shape
-    bits = max(16, 1 << (n_features - 1).bit_length()) if n_features <= 64 else -(-n_features // 8) * 8
-    padded = np.zeros((n_rows, bits), bool)
-    padded[:, :n_features] = missing
-    return np.packbits(padded).view(f"u{bits // 8}" if n_features <= 64 else f"V{bits // 8}")
+    fills: np.ndarray
+    offsets: np.ndarray
+    complete: Callable[[Statistics, np.ndarray], Statistics]
 
 
-def runs_of(missing: np.ndarray) -> Runs:
-    keys = pattern_keys(missing)
-    starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
-    return Runs(starts, count_gaps(missing[starts[:-1]]))
+def sweep_gaps(block: Block, mixture: Mixture, wanted: Wanted) -> Expectation:
+    """For float64 rows, best sorted by pattern."""
+    gaps, (fills, offsets, complete) = _conditionals(block.rows, mixture)
+    needs_shares = wanted.probabilities or wanted.statistics or wanted.filled
+    result = sweep(block, mixture, wanted._replace(probabilities=needs_shares), offsets, gaps)
+    if wanted.filled and result.probabilities is not None:
+        expected = np.einsum("gk,gk->g", fills[:, : mixture.n_components], result.probabilities.take(gaps.rows, 0))
+        result.filled = block.rows.copy()
+        result.filled[gaps.rows, gaps.features] = expected
+    if result.statistics is not None and result.probabilities is not None:
+        shares = np.zeros_like(offsets)
+        shares[:, : mixture.n_components] = result.probabilities
+        if block.weights is not None:
+            shares *= block.weights[:, None]
+        shares[np.isnan(result.scores)] = 0
+        result.statistics = complete(result.statistics, shares)
+    return result
 
 
-def slabs_by_pattern(missing: np.ndarray, mixture: Mixture) -> list[np.ndarray]:
-    """Row indices sorted by pattern, in slabs whose conditional moments take bounded memory."""
-    keys = pattern_keys(missing)
-    order = np.argsort(keys, kind="stable")
-    sizes = count_gaps(missing)[order]
-    cells = sizes + 3 + 2 * (mixture.n_factors + 1) * mixture.n_factors
-    budget = _SLAB_CELLS // mixture.n_components
-    if isinstance(mixture.covariance, Dense):
-        keys = keys[order]
-        cells[1:] += np.where(keys[1:] != keys[:-1], sizes[1:] ** 2, 0)
-        budget = max(budget, 4 * mixture.n_features**2)  # Each slab pays for one set of statistics.
+def marginal_log_peaks(rows: np.ndarray, mixture: Mixture) -> np.ndarray:
+    """`Mixture.log_peaks` for each row's own features, (n, K)."""
+    return mixture.log_peaks + _conditionals(rows, mixture)[1].offsets[:, : mixture.n_components]
+
+
+def _conditionals(rows: np.ndarray, mixture: Mixture) -> tuple[Gaps, Conditionals]:
+    missing, covariance = np.isnan(rows), mixture.covariance
+    gap_rows, features = np.divmod(np.flatnonzero(missing), mixture.n_features)
+    if isinstance(covariance, Dense):
+        found = _of_dense(rows, missing, features, mixture, covariance)
+    elif isinstance(covariance, LowRank):
+        found = _of_factors(rows, missing, features, mixture, covariance)
     else:
-        budget = max(budget, 16 * mixture.n_features * (mixture.n_factors + 1))
-    slab = np.cumsum(cells) // budget
-    return np.split(order, np.flatnonzero(slab[1:] != slab[:-1]) + 1)
-
-
-def weighted_shares(result: Expectation, block: Block) -> np.ndarray:
-    """Responsibilities times weights; 0 for an unscored row."""
-    assert result.probabilities is not None
-    shares = result.probabilities if block.weights is None else result.probabilities * block.weights[:, None]
-    unscored = np.isnan(result.scores)
-    return np.where(unscored[:, None], 0, shares) if unscored.any() else shares
+        found = _of_independent(missing, features, mixture.means, mixture.variances)
+    return Gaps(gap_rows, features, found.fills), found
 
 
 def _along_lanes(values: np.ndarray) -> np.ndarray:
@@ -74,63 +80,64 @@ def _along_lanes(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.moveaxis(values[entries], 0, -1))
 
 
-def _sweep_filled(block: Block, mixture: Mixture, wanted: Wanted, offsets: np.ndarray, gaps: Gaps) -> Expectation:
-    needs_shares = wanted.probabilities or wanted.statistics or wanted.filled
-    result = sweep(block, mixture, wanted._replace(probabilities=needs_shares), offsets, gaps)
-    if wanted.filled:
-        assert result.probabilities is not None
-        fills = gaps.fills[:, : mixture.n_components]
-        result.filled = block.rows.copy()
-        result.filled[gaps.rows, gaps.features] = np.einsum("gk,gk->g", fills, result.probabilities[gaps.rows])
-    return result
+def _of_independent(
+    missing: np.ndarray, features: np.ndarray, means: np.ndarray, variances: np.ndarray
+) -> Conditionals:
+    indicator = missing.astype(np.float64)
+
+    def complete(statistics: Statistics, shares: np.ndarray) -> Statistics:
+        unobserved = (shares.T @ indicator * variances)[: len(statistics.mass)]
+        return replace(statistics, second=statistics.second + unobserved)
+
+    return Conditionals(means.T.take(features, 0), indicator @ ((LOG_2PI + np.log(variances.T)) / 2), complete)
 
 
-class Conditionals(NamedTuple):
-    runs: Runs
-    gaps: Gaps
-    covariances: np.ndarray
-    offsets: np.ndarray
-
-
-def dense_conditionals(rows: np.ndarray, mixture: Mixture) -> Conditionals:
-    assert isinstance(mixture.covariance, Dense)
+def _of_dense(
+    rows: np.ndarray, missing: np.ndarray, features: np.ndarray, mixture: Mixture, covariance: Dense
+) -> Conditionals:
     if "lanes" not in mixture.prepared:
-        mixture.prepared["lanes"] = _along_lanes(mixture.means), _along_lanes(mixture.covariance.precisions)
+        mixture.prepared["lanes"] = _along_lanes(mixture.means), _along_lanes(covariance.precisions)
     means, precisions = mixture.prepared["lanes"]
-    missing, (n_features, width) = np.isnan(rows), means.shape
-    runs, (gap_rows, features) = runs_of(missing), np.divmod(np.flatnonzero(missing), n_features)
+    runs, (n_features, width) = runs_of(missing), means.shape
     covariances = np.empty((int((runs.sizes**2).sum()), precisions.shape[2]))
     fills, offsets = np.empty((len(features), width)), np.empty((len(rows), width))
     scratch = np.empty((1 + 2 * n_features, width))
     condition(np.ascontiguousarray(rows), *runs, features, means, precisions, scratch, covariances, fills, offsets)
-    return Conditionals(runs, Gaps(gap_rows, features, fills), covariances, offsets)
 
-
-def diagonal_offsets(indicator: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    return indicator @ ((LOG_2PI + np.log(variances.T)) / 2)
-
-
-def sweep_dense_gaps(block: Block, mixture: Mixture, wanted: Wanted) -> Expectation:
-    runs, gaps, covariances, offsets = dense_conditionals(block.rows, mixture)
-    result = _sweep_filled(block, mixture, wanted, offsets, gaps)
-    if result.statistics is not None:
-        shares, totals = np.zeros_like(offsets), np.zeros((*[mixture.n_features] * 2, covariances.shape[1]))
-        shares[:, : mixture.n_components] = weighted_shares(result, block)
-        add_covariances(*runs, gaps.features, covariances, shares, totals)
+    def complete(statistics: Statistics, shares: np.ndarray) -> Statistics:
+        totals = np.zeros(precisions.shape)
+        add_covariances(*runs, features, covariances, shares, totals)
         totals = totals.sum(2)[None] if mixture.family.tied else np.moveaxis(totals, 2, 0)[: mixture.n_components]
-        result.statistics = replace(result.statistics, second=result.statistics.second + totals)
-    return result
+        return replace(statistics, second=statistics.second + totals)
+
+    return Conditionals(fills, offsets, complete)
 
 
-def sweep_diagonal_gaps(
-    block: Block, mixture: Mixture, wanted: Wanted, offsets: np.ndarray | float = 0.0
-) -> Expectation:
-    missing, variances = np.isnan(block.rows), mixture.variances
-    rows, features = np.divmod(np.flatnonzero(missing), mixture.n_features)
-    indicator = missing.astype(np.float64)
-    offsets = offsets + diagonal_offsets(indicator, variances)
-    result = _sweep_filled(block, mixture, wanted, offsets, Gaps(rows, features, mixture.means.T[features]))
-    if result.statistics is not None:
-        unobserved = weighted_shares(result, block).T @ indicator
-        result.statistics = replace(result.statistics, second=result.statistics.second + unobserved * variances)
-    return result
+def _of_factors(
+    rows: np.ndarray, missing: np.ndarray, features: np.ndarray, mixture: Mixture, covariance: LowRank
+) -> Conditionals:
+    """The noise is independent, and the factors add to what it gives."""
+    n_components, n_features, count = covariance.loadings.shape
+    centre, inner = mixture.means[mixture.weights.argmax()], covariance.inner
+    if "lanes" not in mixture.prepared:
+        shifted = (mixture.means - centre)[:, :, None] * covariance.gains
+        arrays = (mixture.means, covariance.noise, covariance.loadings, covariance.gains, shifted, inner.matrices)
+        mixture.prepared["lanes"] = [_along_lanes(array) for array in (*arrays, inner.log_determinants)]
+    means, noise, loadings, gains, shifted, precisions, logs = mixture.prepared["lanes"]
+    fills, offsets, add_noise = _of_independent(missing, features, means.T, noise.T)
+    offsets += (logs - count * LOG_2PI) / 2
+    pulls = np.tensordot(np.where(missing, 0, rows - centre), gains, 1) - np.tensordot(1.0 - missing, shifted, 1)
+    runs, scratch = runs_of(missing), np.empty((1 + count, len(logs)))
+    covariances = np.tile(precisions.reshape(count**2, -1), (len(runs.sizes), 1))
+    condition_factors(*runs, features, pulls, means, loadings, gains, scratch, covariances, fills, offsets)
+
+    def complete(statistics: Statistics, shares: np.ndarray) -> Statistics:
+        """The sweep has given the factors the covariance that they have in a complete row."""
+        sums = np.zeros((n_features + 1 + count, *loadings.shape[1:]))
+        add_factor_covariances(*runs, features, loadings, covariances, shares, sums[:n_features], sums[-count:])
+        latent = np.moveaxis(sums, 2, 0)[:n_components]
+        latent[:, -count:] -= statistics.mass[:, None, None] * inner.precisions
+        second = statistics.second + np.einsum("kdq,kdq->kd", latent[:, :n_features], covariance.loadings)
+        return add_noise(replace(statistics, second=second, latent=latent + statistics.latent), shares)
+
+    return Conditionals(fills, offsets, complete)

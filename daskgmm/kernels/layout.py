@@ -15,7 +15,7 @@ from daskgmm.kernels.simd import REGISTER_BYTES, SPAN
 class Layout(NamedTuple):
     tile: int
     padded_features: int
-    unwhitened_features: int
+    whitened_features: int
     padded_factors: int
     second_shape: tuple[int, int]
     products_shape: tuple[int, int, int]
@@ -29,12 +29,12 @@ def round_up(size: int, step: int) -> int:
 
 @lru_cache(256)
 def layout_for(form: int, n_features: int, n_components: int, rank: int, itemsize: int) -> Layout:
-    """`rank` counts each component's factors, or the features before they are whitened."""
+    """`rank` counts each component's factors, or the features that whitening leaves."""
     narrow = REGISTER_BYTES // itemsize
     wide, n_factors = SPAN * narrow, rank if form == FACTORS else 0
 
     # Long tiles spread the cost of adding up lanes; short ones stay in the nearest cache.
-    row_bytes = max(n_features, rank) * itemsize
+    row_bytes = n_features * itemsize
     least = 2048 // itemsize if form == DENSE else 64 if form == DIAGONAL else min(2048 // itemsize, 2**18 // row_bytes)
     tile = min(max(32_768 // row_bytes, least), 1024, 2**19 // ((n_components + n_factors * n_components) * itemsize))
     tile = round_up(max(tile, 1), wide)
@@ -64,7 +64,14 @@ def layout_for(form: int, n_features: int, n_components: int, rank: int, itemsiz
         all_rows, listed = all_rows + by_blocks(n_features, size), listed + n_factors + by_listing(n_features, size)
     by_rows = form == DIAGONAL and n_components <= min(6, 2 * n_features // wide)
     return Layout(
-        tile, padded, rank - n_factors, round_up(n_factors, 4), (1, padded), products, all_rows / listed, by_rows
+        tile,
+        padded,
+        round_up(rank - n_factors, 4),
+        round_up(n_factors, 4),
+        (1, padded),
+        products,
+        all_rows / listed,
+        by_rows,
     )
 
 
@@ -93,7 +100,7 @@ def scratch_for(layout: Layout, n_components: int, dtype: np.dtype) -> Scratch:
 
         _threads.scratch = Scratch(
             columns=along_rows(padded + 4),
-            unwhitened=along_rows(layout.unwhitened_features),
+            whitened=along_rows(layout.whitened_features),
             factors=along_rows(n_components, layout.padded_factors),
             shares=along_rows(n_components),
             per_row=along_rows(4),
@@ -101,7 +108,6 @@ def scratch_for(layout: Layout, n_components: int, dtype: np.dtype) -> Scratch:
             rows=along_features(tile),
             listed_centred=along_features(tile),
             listed_weighted=along_features(tile),
-            origin=along_features(1),
             listed=np.zeros((n_components, tile), np.int16),
             lengths=np.zeros(n_components, np.intp),
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from daskgmm.kernels.arguments import DENSE, DIAGONAL, FACTORS, WHITENED, Projection, Terms
 from daskgmm.kernels.layout import Layout, layout_for, round_up
+from daskgmm.kernels.tied import Whitening
 from daskgmm.model.covariances import Dense, LowRank
 from daskgmm.model.mixture import Mixture
 
@@ -14,13 +15,6 @@ from daskgmm.model.mixture import Mixture
 _LOWEST_SCORE = {4: -1e8, 8: -np.inf}
 _ROUNDING = {4: 2.0**-24, 8: 2.0**-53}
 NO_CODES = np.empty(0, np.int32)
-
-
-class Whitening(NamedTuple):
-    """The rows are to be replaced by matrix·(x - centre). A square matrix is lower-triangular."""
-
-    centre: np.ndarray
-    matrix: np.ndarray
 
 
 class Prepared(NamedTuple):
@@ -32,64 +26,67 @@ class Prepared(NamedTuple):
 
 
 def prepare(mixture: Mixture, dtype: np.dtype, whitening: Whitening | None = None) -> Prepared:
-    (n_components, n_features), covariance, peaks = mixture.means.shape, mixture.covariance, mixture.log_peaks
-    dense, form, rank, projection = isinstance(covariance, Dense), DIAGONAL, 0, _no_projection(dtype)
-    if isinstance(covariance, Dense):
+    (n_components, n_features), covariance = mixture.means.shape, mixture.covariance
+    form, rank, projection, true_means = DIAGONAL, 0, _no_projection(dtype), mixture.means
+    if whitening is not None:
+        form, rank, true_means = WHITENED, len(whitening.matrix), whitening.means
+        exact = np.full((n_components, 1, rank), 0.5**0.5)
+        projection = _projection(whitening.centre[None], whitening.matrix[None], dtype)
+    elif isinstance(covariance, Dense):
         form, exact = DENSE, covariance.whiteners * 0.5**0.5
     elif isinstance(covariance, LowRank):
         form, rank, exact = FACTORS, mixture.n_factors, np.sqrt(0.5 / covariance.noise)[:, None]
         projection = _projection(mixture.means, covariance.projectors.transpose(0, 2, 1), dtype)
     else:
         exact = np.sqrt(0.5 / mixture.variances)[:, None]
-    if whitening is not None:
-        form, rank = WHITENED, len(whitening.centre)
-        projection = _projection(whitening.centre[None], whitening.matrix[None], dtype)
-        if n_features == rank:  # The Jacobian of the matrix as it is rounded.
-            peaks = peaks + np.log(projection.matrices[0].diagonal(), dtype=np.float64).sum()
 
-    layout = layout_for(form, n_features, n_components, rank, dtype.itemsize)
-    padded = np.zeros((3, n_components, layout.padded_features), dtype)
-    anchors, biases = padded[0], padded[1]
-    whiteners = np.empty(exact.shape, dtype) if dense else padded[2, :, None]
-    anchors[:, :n_features], whiteners[:, :, :n_features] = mixture.means, exact
+    layout, size = layout_for(form, n_features, n_components, rank, dtype.itemsize), exact.shape[2]
+    padded = np.zeros((4, n_components, layout.padded_features), dtype)
+    anchors, means, biases = padded[0], padded[1], padded[2]
+    whiteners = np.empty(exact.shape, dtype) if form == DENSE else padded[3, :, None]
+    anchors[:, :n_features], means[:, :size], whiteners[:, :, :size] = mixture.means, true_means, exact
+    peaks = mixture.log_peaks
     level, anchor, peak_errors = float(peaks.max()), mixture.means, None
     if dtype.itemsize == 8:
         rounded_peaks = peaks - level
     else:
-        anchor = anchors[:, :n_features].astype(np.float64)
-        left = anchor - mixture.means
-        biases[:, :n_features] = (exact @ left[:, :, None])[:, :, 0] if dense else exact[:, 0] * left
-        peaks = np.maximum(peaks - level + _rounding_loss(mixture, whiteners, exact, projection), -1e30)
+        anchor, left = anchors[:, :n_features].astype(np.float64), means[:, :size] - true_means
+        biases[:, :size] = (exact @ left[:, :, None])[:, :, 0] if form == DENSE else exact[:, 0] * left
+        loss = _rounding_loss(mixture, form, whiteners[:, :, :size].astype(np.float64), projection.matrices)
+        peaks = np.maximum(peaks - level + loss, -1e30)
         rounded_peaks = peaks.astype(dtype)
         peak_errors = peaks - rounded_peaks
     # All that is skipped adds up to less than one rounding of the component's mass.
     negligible = mixture.weights * _ROUNDING[dtype.itemsize]
     owners = NO_CODES if mixture.owners is None else mixture.owners.astype(np.int32)
     scalars = (level, _LOWEST_SCORE[dtype.itemsize], form, n_features, rank, layout.by_rows, layout.listed_share)
-    terms = Terms(anchors, whiteners, biases, rounded_peaks, negligible, owners, *scalars)
+    terms = Terms(anchors, means, whiteners, biases, rounded_peaks, negligible, owners, *scalars)
     return Prepared(terms, projection, layout, anchor, peak_errors)
 
 
-def _rounding_loss(mixture: Mixture, whiteners: np.ndarray, exact: np.ndarray, projection: Projection) -> np.ndarray:
+def _rounding_loss(mixture: Mixture, form: int, whiteners: np.ndarray, matrices: np.ndarray) -> np.ndarray | float:
     """What rounded covariances take from each component's mean log-density. No average over rows would cancel it."""
     covariance, n_features = mixture.covariance, mixture.n_features
     if isinstance(covariance, Dense):
-        return np.log(whiteners.diagonal(axis1=1, axis2=2) / exact.diagonal(axis1=1, axis2=2)).sum(1)
-    loss = (whiteners[:, 0, :n_features].astype(np.float64) ** 2 * mixture.variances).sum(1) - n_features / 2
+        if whiteners.shape[2] < n_features:  # The span of the means gives no densities.
+            return 0.0
+        rounded = whiteners.diagonal(0, 1, 2) if form == DENSE else whiteners[:, 0] * matrices[0].diagonal()
+        return np.log(rounded / (covariance.whiteners.diagonal(0, 1, 2) * 0.5**0.5)).sum(1)
+    loss = (whiteners[:, 0] ** 2 * mixture.variances).sum(1) - n_features / 2
     if isinstance(covariance, LowRank):
-        matrices = projection.matrices.astype(np.float64)
-        explained = ((matrices @ covariance.loadings) ** 2).sum(2) + (matrices**2 @ covariance.noise[:, :, None])[
-            ..., 0
-        ]
-        loss -= explained.sum(1) / 2
+        matrices = matrices.astype(np.float64)
+        shared, own = (matrices @ covariance.loadings) ** 2, matrices**2 @ covariance.noise[:, :, None]
+        loss -= (shared.sum((1, 2)) + own.sum((1, 2))) / 2
     return loss
 
 
 def _projection(centres: np.ndarray, matrices: np.ndarray, dtype: np.dtype) -> Projection:
-    anchors, (count, n_outputs, n_features) = np.array(centres, dtype, order="C"), matrices.shape
+    count, n_outputs, n_features = matrices.shape
+    anchors = np.zeros((count, round_up(n_features, 4)), dtype)
     padded = np.zeros((count, round_up(n_outputs, 4), n_features), dtype)
-    padded[:, :n_outputs] = matrices
-    return Projection(anchors, padded, (padded @ (anchors - centres)[:, :, None])[:, :, 0].astype(dtype))
+    anchors[:, :n_features], padded[:, :n_outputs] = centres, matrices
+    biases = padded @ (anchors[:, :n_features] - centres)[:, :, None]
+    return Projection(anchors, padded, biases[:, :, 0].astype(dtype))
 
 
 @cache

@@ -41,24 +41,25 @@ from daskgmm.kernels.simd import SPAN, add_total, at, lanes, load_doubles, splat
 @stage
 def _log_joint(batch: Batch, terms: Terms, projection: Projection, scratch: Scratch, tile: Tile) -> None:
     columns, shares, width, n_features = scratch.columns, scratch.shares, tile.width, terms.n_features
-    anchors, whiteners, biases, peaks = terms.anchors, terms.whiteners, terms.biases, terms.peaks
-    given, whitened = batch.rows[tile.start : tile.start + tile.length], terms.form == WHITENED
+    means, whiteners, biases, peaks = terms.means, terms.whiteners, terms.biases, terms.peaks
+    given, triangular = batch.rows[tile.start : tile.start + tile.length], terms.form == WHITENED
     if tile.by_rows:
-        diagonal_log_joint_by_rows(given, anchors, whiteners, biases, peaks, shares)
+        diagonal_log_joint_by_rows(given, means, whiteners, biases, peaks, shares)
         return
-    transpose(given, scratch.unwhitened if whitened else columns)
-    if whitened:
-        project(scratch.unwhitened, width, projection, np.intp(0), terms.rank == n_features, columns)
+    transpose(given, columns)
+    if terms.form == WHITENED:
+        project(columns, width, projection, np.intp(0), terms.rank == n_features, scratch.whitened)
+        columns, n_features = scratch.whitened, terms.rank
     for low in range(0, len(shares), tile.together):
         high = low + tile.together
         fill_gaps(batch, tile, low, columns, tile.length > 0)
         if terms.form == DENSE:
-            dense_log_joint(columns, width, anchors, whiteners, biases, peaks, low, shares)
+            dense_log_joint(columns, width, means, whiteners, biases, peaks, low, shares)
         else:
-            diagonal_log_joint(columns, width, n_features, anchors, whiteners, biases, peaks, low, high, shares)
-    for k in range(len(shares) if terms.form == FACTORS else 0):
-        project(columns, width, projection, k, whitened, scratch.factors[k])
-        add_explained(scratch.factors[k], width, k, shares)
+            diagonal_log_joint(columns, width, n_features, means, whiteners, biases, peaks, low, high, shares)
+        for k in range(low, high if terms.form == FACTORS else low):
+            project(columns, width, projection, k, triangular, scratch.factors[k])
+            add_explained(scratch.factors[k], width, k, shares)
 
 
 @stage
@@ -67,6 +68,7 @@ def _set_aside_unscored(scratch: Scratch, tile: Tile, n_features: int, totals: n
     for t in range(tile.width):
         if np.isnan(at(scratch.per_row, SCORE, t)):
             totals[UNSCORED] += t < tile.length
+            scratch.per_row[WEIGHT, t] = 0
             for j in range(n_features):
                 scratch.columns[j, t] = 0
             for k in range(len(scratch.factors) if scratch.factors.size else 0):
@@ -111,7 +113,7 @@ def sweep_tiles(batch: Batch, terms: Terms, projection: Projection, scratch: Scr
             _set_aside_unscored(scratch, tile, terms.n_features, results.totals)
         _write_rows(scratch, tile, terms.level, results)
         if len(results.mass):
-            accumulate(batch, terms, scratch, tile, results)
+            accumulate(batch, terms, projection.anchors, scratch, tile, results)
 
     if terms.form == FACTORS:
         mirror(results.products, terms.n_features, terms.rank)

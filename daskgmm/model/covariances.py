@@ -51,6 +51,10 @@ class Dense:
     def precisions(self) -> np.ndarray:
         return self.whiteners.transpose(0, 2, 1) @ self.whiteners
 
+    @property
+    def precision_diagonals(self) -> np.ndarray:
+        return np.einsum("kij,kij->kj", self.whiteners, self.whiteners)
+
     @cached_property
     def log_determinants(self) -> np.ndarray:
         return 2 * _log_positive(self.roots.diagonal(axis1=1, axis2=2)).sum(1)
