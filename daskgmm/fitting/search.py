@@ -24,7 +24,8 @@ _HEAT, _SEMIFINAL, _FINAL = 10, 25, 100  # iterations
 _FIRST_STARTS = 6  # When these all agree, no more are tried.
 _STEP_SECONDS = 2e-4
 _WIDE = 64
-_MOST_MOVES, _WINNING_STREAK = 1000, 10  # Moves that keep succeeding may overrun their time.
+_MOST_MOVES = 1000
+_WINNING_STREAK, _MOST_OVERRUN_SECONDS = 10, 30  # Moves that keep succeeding may overrun their time.
 _BIRTH_ROWS = 2048
 
 
@@ -107,7 +108,8 @@ class Search:
         n_components, failures, limit = best.mixture.n_components, 0, self.spent + seconds
         count = max(1, n_components // 8)
         for attempt in range(_MOST_MOVES):
-            if failures >= patience or (self.spent > limit and (failures or attempt >= _WINNING_STREAK)):
+            overrun = 0 if failures or attempt >= _WINNING_STREAK else _MOST_OVERRUN_SECONDS
+            if failures >= patience or self.spent > limit + overrun:
                 break
             grown = moves.split(best.mixture, moves.bulkiest(best.mixture, count, rng), self.rows.block, rng)
             tried = self._shrink(self.climb_from([grown], _HEAT), count, spare_newest=failures % 2 == 1)

@@ -7,6 +7,7 @@ from daskgmm.fitting.climbing import climb
 from daskgmm.fitting.correction import corrected_step, next_damping
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.search import Search
+from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import Evaluation, Track
 from daskgmm.fitting.stopping import CAPPED, CONVERGED, RUNNING, TROUBLE, default_tolerance, remaining_gain
 from daskgmm.model.covariances import SingularCovariance
@@ -15,6 +16,7 @@ from daskgmm.model.mstep import maximize
 
 _MOST_ITERATIONS, _MOST_PASSES = 2000, 50
 _BETWEEN_CHECKPOINTS = 100
+_PATIENCE_SECONDS, _MOST_NOISE = 300, 0.1  # Modelled time on one core, and the share of the noise reached by then.
 _RESCUE_PASSES = 2
 _EASING = ((0, 0.0), (2, 1e-5), (7, 3e-5), (8, 6e-5))  # From that iteration on, nats a row that may remain.
 _HELD_OUT_TOLERANCE = 1e-4  # The held-out score is noisier than this, and the winner is fitted again.
@@ -53,8 +55,7 @@ def _textbook(track: Track, problem: Problem) -> Track:
 
 
 def _in_memory(track: Track, problem: Problem) -> Track:
-    tol = problem.settings.tol
-    tolerance = default_tolerance(problem.population, problem.single_precision) if tol is None else tol
+    tolerance = _memory_tolerance(problem, track)
     iterations = min(_BETWEEN_CHECKPOINTS, _cap(problem, _MOST_ITERATIONS) - track.n_iter)
     result = climb(problem.training.evaluate, track.evaluation.point, track.regularizer, iterations, tolerance)
     return replace(
@@ -66,6 +67,21 @@ def _in_memory(track: Track, problem: Problem) -> Track:
     )
 
 
+def _noise(problem: Problem, n_parameters: int) -> float:
+    """What fitting noise is worth, in nats a row: half a nat a parameter."""
+    return n_parameters / 2 / problem.population
+
+
+def _memory_tolerance(problem: Problem, track: Track) -> float:
+    """A model so large that its iterations take minutes settles for a growing share of the noise."""
+    if problem.settings.tol is not None:
+        return problem.settings.tol
+    mixture, exact = track.mixture, default_tolerance(problem.population, problem.single_precision)
+    seconds = track.n_iter * len(problem.training) * Shape.of(mixture).row_seconds(mixture.n_features)
+    share = min(seconds / _PATIENCE_SECONDS, 1) ** 2 * _MOST_NOISE
+    return max(exact, share * _noise(problem, mixture.n_parameters)) if seconds > _PATIENCE_SECONDS / 10 else exact
+
+
 def _pass_tolerance(problem: Problem, n_iter: int, n_parameters: int) -> float:
     """Half a nat in all while passes are few. Where the likelihood is so flat that they mount up, ask for less."""
     if problem.settings.tol is not None:
@@ -73,8 +89,8 @@ def _pass_tolerance(problem: Problem, n_iter: int, n_parameters: int) -> float:
     if problem.holding_out:
         return _HELD_OUT_TOLERANCE
     exact = default_tolerance(problem.population / 50, problem.single_precision)
-    # Fitting noise is worth half a nat a parameter, and for a huge model a sliver of that is not worth more passes.
-    sliver = 0.005 * n_parameters / 2 / problem.population * (n_iter >= _EASING[-1][0])
+    # For a huge model, a sliver of the noise is not worth more passes.
+    sliver = 0.005 * _noise(problem, n_parameters) * (n_iter >= _EASING[-1][0])
     return max(exact, sliver, *(tolerance for since, tolerance in _EASING if n_iter >= since))
 
 

@@ -39,18 +39,15 @@ def condition_factors(
             for row in range(first, last):
                 add_lanes(load_narrow(scratch, 0, lane), offsets, row, lane)
                 for a in range(count):
-                    factor = splat_narrow(means, 0)
+                    factor, line = splat_narrow(means, 0), corner + a * count
                     for b in range(count):
-                        factor += load_narrow(covariances, corner + a * count + b, lane) * load_narrow(
-                            pulls, row, b, lane
-                        )
+                        factor += load_narrow(covariances, line + b, lane) * load_narrow(pulls, row, b, lane)
                     store(factor, scratch, 1 + a, lane)
                 for own in range(gap + (row - first) * size, gap + (row - first + 1) * size):
-                    fill = load_narrow(means, at(gap_features, own), lane)
+                    j = at(gap_features, own)
+                    fill = load_narrow(means, j, lane)
                     for a in range(count):
-                        fill += load_narrow(loadings, at(gap_features, own), a, lane) * load_narrow(
-                            scratch, 1 + a, lane
-                        )
+                        fill += load_narrow(loadings, j, a, lane) * load_narrow(scratch, 1 + a, lane)
                     store(fill, fills, own, lane)
         gap += size * (last - first)
 
@@ -77,10 +74,8 @@ def add_factor_covariances(
                     add_lanes(mass * load_narrow(covariances, corner + a * count + b, lane), squares, a, b, lane)
             for j in gap_features[gap : gap + size]:
                 for a in range(count):
-                    total = splat_narrow(shares, 0)
+                    total, line = splat_narrow(shares, 0), corner + a * count
                     for b in range(count):
-                        total += load_narrow(covariances, corner + a * count + b, lane) * load_narrow(
-                            loadings, j, b, lane
-                        )
+                        total += load_narrow(covariances, line + b, lane) * load_narrow(loadings, j, b, lane)
                     add_lanes(mass * total, cross, j, a, lane)
         gap += size * (last - first)

@@ -36,7 +36,7 @@ def layout_for(form: int, n_features: int, n_components: int, rank: int, itemsiz
     # Long tiles spread the cost of adding up lanes; short ones stay in the nearest cache.
     row_bytes = n_features * itemsize
     least = 2048 // itemsize if form == DENSE else 64 if form == DIAGONAL else min(2048 // itemsize, 2**18 // row_bytes)
-    tile = min(max(32_768 // row_bytes, least), 1024, 2**19 // ((n_components + n_factors * n_components) * itemsize))
+    tile = min(max(32_768 // row_bytes, least), 1024, 2**23 // ((n_components + n_factors * n_components) * itemsize))
     tile = round_up(max(tile, 1), wide)
 
     # Cycles a row for each way of accumulating, counted from their loads and multiplications.
@@ -63,16 +63,8 @@ def layout_for(form: int, n_features: int, n_components: int, rank: int, itemsiz
         products = (n_components, *triangle(n_features, size))
         all_rows, listed = all_rows + by_blocks(n_features, size), listed + n_factors + by_listing(n_features, size)
     by_rows = form == DIAGONAL and n_components <= min(6, 2 * n_features // wide)
-    return Layout(
-        tile,
-        padded,
-        round_up(rank - n_factors, 4),
-        round_up(n_factors, 4),
-        (1, padded),
-        products,
-        all_rows / listed,
-        by_rows,
-    )
+    projected = round_up(rank - n_factors, 4), round_up(n_factors, 4)
+    return Layout(tile, padded, *projected, (1, padded), products, all_rows / listed, by_rows)
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
