@@ -55,16 +55,19 @@ def _textbook(track: Track, problem: Problem) -> Track:
 
 
 def _in_memory(track: Track, problem: Problem) -> Track:
-    tolerance = _memory_tolerance(problem, track)
+    tol = problem.settings.tol
+    tolerance = default_tolerance(problem.population, problem.single_precision) if tol is None else tol
     iterations = min(_BETWEEN_CHECKPOINTS, _cap(problem, _MOST_ITERATIONS) - track.n_iter)
     result = climb(problem.training.evaluate, track.evaluation.point, track.regularizer, iterations, tolerance)
-    return replace(
+    track = replace(
         track,
         proposals=(result.end.mixture,) if result.scores else (),
         status=result.status,
         n_iter=track.n_iter + len(result.scores),
         history=(*track.history, *result.scores[:-1]),
     )
+    tired = len(result.gains) == _BETWEEN_CHECKPOINTS and _not_worth_the_wait(sum(result.gains), track, problem)
+    return replace(track, status=CONVERGED) if tired else track
 
 
 def _noise(problem: Problem, n_parameters: int) -> float:
@@ -72,14 +75,12 @@ def _noise(problem: Problem, n_parameters: int) -> float:
     return n_parameters / 2 / problem.population
 
 
-def _memory_tolerance(problem: Problem, track: Track) -> float:
-    """A model so large that its iterations take minutes settles for a growing share of the noise."""
-    if problem.settings.tol is not None:
-        return problem.settings.tol
-    mixture, exact = track.mixture, default_tolerance(problem.population, problem.single_precision)
+def _not_worth_the_wait(gained: float, track: Track, problem: Problem) -> bool:
+    """A model so large that its iterations take minutes ends when a hundred gain only a share of the noise."""
+    mixture = track.mixture
     seconds = track.n_iter * len(problem.training) * Shape.of(mixture).row_seconds(mixture.n_features)
-    share = min(seconds / _PATIENCE_SECONDS, 1) ** 2 * _MOST_NOISE
-    return max(exact, share * _noise(problem, mixture.n_parameters)) if seconds > _PATIENCE_SECONDS / 10 else exact
+    share = _MOST_NOISE * min(seconds / _PATIENCE_SECONDS, 1) ** 2
+    return problem.settings.tol is None and gained < share * _noise(problem, mixture.n_parameters)
 
 
 def _pass_tolerance(problem: Problem, n_iter: int, n_parameters: int) -> float:
