@@ -19,7 +19,7 @@ from daskgmm.fitting import job
 from daskgmm.fitting.diagnostics import not_converged
 from daskgmm.fitting.events import Listener
 from daskgmm.fitting.outcome import Outcome
-from daskgmm.fitting.settings import Settings
+from daskgmm.fitting.settings import Settings, Shape
 from daskgmm.inference.scoring import Scorer
 from daskgmm.kernels.devices import require_device
 from daskgmm.model.block import Block
@@ -30,6 +30,8 @@ from daskgmm.sources.source import Source
 from daskgmm.storage.archive import Location
 from daskgmm.storage.checkpoint import Checkpoint
 from daskgmm.storage.model_file import save_model
+
+_THREAD_SECONDS = 5e-4  # Less work than this is done before a thread has woken.
 
 
 def unless_auto(value: Any) -> Any:
@@ -147,7 +149,9 @@ class FittedMixture(BaseEstimator):
 
     def _open(self, X: Any, **options: Any) -> Source:
         require_device(self.device)
-        return open_for_model(X, self._model.features, who=type(self).__name__, **options)
+        model = self._model
+        thread_rows = max(int(_THREAD_SECONDS / Shape.of(model.mixture).row_seconds(len(model.features))), 128)
+        return open_for_model(X, model.features, who=type(self).__name__, thread_rows=thread_rows, **options)
 
     def _column(self, name: str, **asked: Any) -> Column:
         asked = {"components": False, "densities": False, **asked}

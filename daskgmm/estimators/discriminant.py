@@ -28,10 +28,11 @@ class _Labeller:
 
     def codes(self, block: Block) -> np.ndarray:
         codes = self.column(block)
-        return np.where(codes < 0, self.commonest, codes)
+        codes[codes < 0] = self.commonest
+        return codes
 
     def __call__(self, block: Block) -> np.ndarray:
-        return self.classes[self.codes(block)]
+        return self.classes.take(self.codes(block))
 
     def count_right(self, block: Block) -> np.ndarray:
         assert block.labels is not None

@@ -28,14 +28,17 @@ class ColumnScales(NamedTuple):
     spread: np.ndarray
     rounding: np.ndarray
 
-    def floor(self, collapsible: bool) -> np.ndarray:
+    @property
+    def floor(self) -> np.ndarray:
         """Nothing narrower than rounding is in the data, so a component gains nothing by collapsing onto one value."""
-        floor = np.maximum(_SHARE_OF_SPREAD * self.spread**2, 1e-290)
-        return np.maximum(floor, self.rounding) if collapsible else floor
+        return np.maximum(np.maximum(_SHARE_OF_SPREAD * self.spread**2, 1e-290), self.rounding)
 
 
-def column_scales(sample: Block, low: np.ndarray, high: np.ndarray, n_components: int) -> ColumnScales:
-    count = max(min(_ROWS, _CELLS // len(low)), 8 * n_components, 500)
+def column_scales(
+    sample: Block, low: np.ndarray, high: np.ndarray, n_components: int, collapsible: bool
+) -> ColumnScales:
+    """A model that cannot collapse onto one value is spared the rounding, which takes more rows to find."""
+    count = max(min(_ROWS if collapsible else _ROWS // 10, _CELLS // len(low)), 8 * n_components, 500)
     head = sample.rows[:count].T
     columns = np.concatenate([head, low[:, None], high[:, None]], axis=1, out=np.empty((len(low), head.shape[1] + 2)))
     for j in np.flatnonzero(np.isnan(head).any(1)):
@@ -46,17 +49,19 @@ def column_scales(sample: Block, low: np.ndarray, high: np.ndarray, n_components
     repeats, sizes = (gaps == 0).sum(1), 1 + (gaps > 0).sum(1)
 
     rounding = np.zeros(len(low))
-    for j in np.flatnonzero((sizes > 1) & (repeats > 2)):  # Only values that repeat show a resolution.
+    for j in np.flatnonzero(collapsible & (sizes > 1) & (repeats > 2)):  # Only values that repeat show a resolution.
         # A rare flag varies less than rounding would make it.
         rounding[j] = min(gaps[j, gaps[j] > 0].min() ** 2 / 12, columns[j, 1 : sizes[j] + repeats[j] - 1].var() / 2)
 
     # Most short runs of distinct values lie within one cluster. Scaled up, they give the widths of all the clusters.
-    columns[:, 1:][gaps == 0] = np.nan
-    columns.sort()
+    if repeats.any():
+        columns[:, 1:][gaps == 0] = np.nan
+        columns.sort()
     windows, medians = np.maximum(1, sizes // max(_WINDOWS, 4 * n_components)), np.empty(len(low))
     for window in set(windows.tolist()):
         alike = windows == window
-        widths = np.sort(columns[alike, window:] - columns[alike, :-window])
+        widths = columns[alike, window:] - columns[alike, :-window]
+        widths.sort()
         medians[alike] = widths[np.arange(len(widths)), (sizes[alike] - window - 1) // 2]
     # Any width serves a constant column, as long as rounding its mean is small beside it.
     constant = np.maximum(1.0, 1e-9 * np.abs(low))

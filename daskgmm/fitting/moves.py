@@ -27,7 +27,7 @@ def bulkiest(mixture: Mixture, count: int, rng: np.random.Generator) -> np.ndarr
 
 def split(mixture: Mixture, parents: np.ndarray, block: Block, rng: np.random.Generator) -> Mixture:
     """Each parent as two halves, either side of its mean along a direction in which its rows spread widely."""
-    result = expect(block, mixture, Wanted(components=True))
+    result = expect(block, mixture, Wanted(components=True, densities=False))
     grown, units = _appended(mixture, parents), np.sqrt(mixture.weights @ mixture.variances)
     for child, parent in enumerate(parents, start=mixture.n_components):
         deviations = np.nan_to_num(block.rows[result.components == parent] - mixture.means[parent]) / units

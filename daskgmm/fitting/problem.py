@@ -44,16 +44,17 @@ class Problem:
 
     @cached_property
     def scales(self) -> ColumnScales:
-        survey, most = self.survey, max(self.settings.components) * max(len(self.survey.classes), 1)
-        return column_scales(survey.sample, survey.low, survey.high, most)
+        survey, most, n_classes = self.survey, max(self.settings.components), len(self.survey.classes)
+        return column_scales(
+            survey.sample, survey.low, survey.high, most * max(n_classes, 1), most > 1 or not n_classes
+        )
 
     @cached_property
     def regularizer(self) -> Regularizer:
         """The same for every candidate, before a classifier's shrinkage."""
         if self.settings.reg_covar is not None:
             return Regularizer(added=float(self.settings.reg_covar))
-        collapsible = max(self.settings.components) > 1 or not self.survey.classes
-        return Regularizer(floor=self.scales.floor(collapsible))
+        return Regularizer(floor=self.scales.floor)
 
     def starter(self, block: Block, shape: Shape, regularizer: Regularizer) -> Starter:
         return Starter(block, shape, regularizer, self.survey.low, lambda: self.scales.spread)

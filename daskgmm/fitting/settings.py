@@ -32,7 +32,8 @@ class Shape(NamedTuple):
 
     def row_seconds(self, n_features: int) -> float:
         """A model of one row's E-step on one core. Effort is budgeted by it, not a clock, so fits are reproducible."""
-        partners = n_features if self.family.form is Dense else 5 * self.n_factors
+        partners: float = n_features if self.family.form is Dense else 5 * self.n_factors
+        partners /= self.n_components if self.family.tied else 1  # A tied covariance whitens each row once.
         return 1e-9 * (n_features + self.n_components * (0.6 + n_features * (0.1 + 0.02 * partners)))
 
     def rows_needed(self, n_features: int) -> int:

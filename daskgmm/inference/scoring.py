@@ -14,9 +14,13 @@ from daskgmm.model.mixture import Mixture
 _CELLS = 1 << 20
 
 
+def _components_are_classes(mixture: Mixture) -> bool:
+    return mixture.owners is None or mixture.owners.tolist() == list(range(mixture.n_components))
+
+
 def class_probabilities(probabilities: np.ndarray, mixture: Mixture, n_classes: int) -> np.ndarray:
     assert mixture.owners is not None
-    if np.array_equal(mixture.owners, np.arange(n_classes)):
+    if mixture.n_components == n_classes and _components_are_classes(mixture):
         return probabilities
     order, totals = np.argsort(mixture.owners), np.zeros((len(probabilities), n_classes), probabilities.dtype)
     present, starts = np.unique(mixture.owners[order], return_index=True)
@@ -52,13 +56,13 @@ class Scorer:
 
     def __call__(self, block: Block) -> dict[str, np.ndarray]:
         model, features, flagging = self.model, self.model.features, self.anomaly_rate is not None
-        if model.classes and len(block) > (most := 1 + _CELLS // model.mixture.n_components):
+        pooling = not _components_are_classes(model.mixture) and (self.components or self.probabilities)
+        if pooling and len(block) > (most := 1 + _CELLS // model.mixture.n_components):
             parts = [self(part) for part in block.split(most)]  # Classes need every component's probability.
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        classifying = bool(model.classes) and (self.components or self.probabilities)
         wanted = Wanted(
             components=self.components or flagging,
-            probabilities=self.probabilities or classifying,
+            probabilities=self.probabilities or pooling,
             filled=self.impute or (flagging and bool(features.transforms)),
             densities=self.densities or flagging,
         )
@@ -66,7 +70,7 @@ class Scorer:
             block if block.labels is None else replace(block, labels=None), model.mixture, wanted, self.device
         )
         components, probabilities = result.components, result.probabilities
-        if classifying and probabilities is not None:
+        if pooling and probabilities is not None:
             probabilities = class_probabilities(probabilities, model.mixture, len(model.classes))
             components = np.where(np.isfinite(result.scores), probabilities.argmax(1), -1).astype(np.int32)
 

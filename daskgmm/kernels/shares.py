@@ -38,25 +38,26 @@ def mask_labels(labels: ndarray, owners: ndarray, shares: ndarray) -> None:
 
 
 @stage
-def normalise(shares: ndarray, per_row: ndarray, width: int, lowest: float, totals: ndarray) -> int:
-    """Exponentiate about each row's maximum. Returns how many lanes went unscored."""
+def normalise(shares: ndarray, per_row: ndarray, width: int, lowest: float, only_best: bool, totals: ndarray) -> int:
+    """Exponentiate about each row's maximum, unless that is all that matters. Returns the lanes that went unscored."""
     unscored, ambiguous = width, splat(shares, 0)
     for t in range(0, width, SPAN * lanes(shares)):
         top, best = load(shares, 0, t), splat(shares, 0)
         for k in range(1, len(shares)):
             value = load(shares, k, t)
             best, top = where_above(value, top, k, best), where_above(value, top, value, top)
-        total = splat(shares, 0)
-        for k in range(len(shares)):
-            value = exp(load(shares, k, t) - top)
-            store(value, shares, k, t)
-            total += value
-        spread, weight = log(total), load(per_row, WEIGHT, t)
-        score = top + spread
-        ambiguous += where_above(score, lowest, weight * spread, 0)
+        total, score = splat(shares, 0), top
+        if not only_best:
+            for k in range(len(shares)):
+                value = exp(load(shares, k, t) - top)
+                store(value, shares, k, t)
+                total += value
+            spread = log(total)
+            score += spread
+            ambiguous += where_above(score, lowest, load(per_row, WEIGHT, t) * spread, 0)
+            store(where_above(score, lowest, 1 / total, 0), per_row, SCALE, t)
         unscored -= count_bits(bits_above(score, lowest))
         store(where_above(score, lowest, score, np.nan), per_row, SCORE, t)
-        store(where_above(score, lowest, 1 / total, 0), per_row, SCALE, t)
         store(best, per_row, BEST, t)
     add_total(ambiguous, totals, AMBIGUITY)
     return unscored

@@ -109,7 +109,7 @@ def sweep_tiles(batch: Batch, terms: Terms, projection: Projection, scratch: Scr
         _log_joint(batch, terms, projection, scratch, tile)
         add_offsets(batch.offsets[start:stop], scratch.shares)
         mask_labels(batch.labels[start:stop], terms.owners, scratch.shares)
-        if normalise(scratch.shares, scratch.per_row, width, terms.lowest, results.totals):
+        if normalise(scratch.shares, scratch.per_row, width, terms.lowest, results.only_best, results.totals):
             _set_aside_unscored(scratch, tile, terms.n_features, results.totals)
         _write_rows(scratch, tile, terms.level, results)
         if len(results.mass):

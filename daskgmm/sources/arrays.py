@@ -65,7 +65,7 @@ class Matrix(Dataset):
 
     def layout(self, request: Request) -> Layout:
         total = len(self.array)
-        size = leaf_rows(total, request.row_bytes)
+        size = leaf_rows(total, request.row_bytes, request.thread_rows)
         pieces = [MatrixPiece(self.array[start : start + size], start) for start in range(0, total, size)]
         return Layout(pieces, (even_chunks(total, size),))
 

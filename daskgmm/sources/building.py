@@ -37,7 +37,8 @@ def build(
         row_bytes = max(row_bytes, sum(len(field.features) * field.dtype.itemsize for field in used.values()))
         recipe = recipe._replace(block_rows=block_rows(row_bytes))
     fields = tuple(used)
-    layout = dataset.layout(Request(fields, row_bytes, options.ordered, options.most_rows, recipe.where))
+    request = Request(fields, row_bytes, options.ordered, options.most_rows, recipe.where, options.thread_rows)
+    layout = dataset.layout(request)
     counts = layout.chunks[0] if len(layout.chunks) == 1 else tuple(map(math.prod, product(*layout.chunks)))
     if not any(counts):
         raise InputError(f"{dataset.name} has no rows: found 0 sample(s) while a minimum of 1 is required")

@@ -50,6 +50,7 @@ class Request(NamedTuple):
     """What to cut a dataset into pieces for.
 
     `ordered` and `most_rows` are for writers, and bind only grids. A piece that `where` rules out may read as empty.
+    `thread_rows` is how many rows repay a thread, where the work on them is known. It binds only tables in memory.
     """
 
     fields: tuple[str, ...]
@@ -57,6 +58,7 @@ class Request(NamedTuple):
     ordered: bool = False
     most_rows: int | None = None
     where: Any = None
+    thread_rows: int | None = None
 
 
 class Layout(NamedTuple):
@@ -121,11 +123,13 @@ class Dataset:
         return False
 
 
-def leaf_rows(total: int, row_bytes: int) -> int:
+def leaf_rows(total: int, row_bytes: int, thread_rows: int | None = None) -> int:
     """Enough leaves to share among threads, each worth a task and small enough to hold."""
-    if total <= 16384 and total * row_bytes <= 2 << 20:
+    if thread_rows is None and total <= 16384 and total * row_bytes <= 2 << 20:
         return max(total, 1)
-    return max(1, min(max(-(-total // 16), min(4096, (2 << 20) // row_bytes)), LEAF_BYTES // row_bytes))
+    least = thread_rows or min(4096, (2 << 20) // row_bytes + 1)
+    count = 1 << max(min(total // least, 16).bit_length() - 1, 0)
+    return max(1, min(-(-total // count), LEAF_BYTES // row_bytes))
 
 
 def block_rows(row_bytes: int) -> int:

@@ -66,7 +66,7 @@ class Frame(Dataset):
 
     def layout(self, request: Request) -> Layout:
         total, columns = len(self.frame), self._columns(request)
-        size = leaf_rows(total, request.row_bytes)
+        size = leaf_rows(total, request.row_bytes, request.thread_rows)
         frame = self.frame if columns is None or len(columns) == len(self.labels) else self.frame[[*columns.values()]]
         parts = [
             (frame if size >= total else frame.iloc[start : start + size], start) for start in range(0, total, size)

@@ -14,7 +14,7 @@ Names = str | tuple[Any, ...]  # Text may be one name or several with commas bet
 
 
 class Options(NamedTuple):
-    """`open_data`'s keywords, a model's stored `geometry`, and the writers' `ordered` and `most_rows`."""
+    """`open_data`'s keywords, a model's stored `geometry`, and the last three, which are a `Request`'s."""
 
     columns: Names | None = None
     exclude: Names | None = None
@@ -32,6 +32,7 @@ class Options(NamedTuple):
     geometry: dict[str, Any] | None = None
     ordered: bool = False
     most_rows: int | None = None
+    thread_rows: int | None = None
 
     @property
     def roles(self) -> list[str]:
