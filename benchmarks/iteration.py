@@ -1,4 +1,4 @@
-"""Rows a second for one EM iteration, beside oneDAL and scikit-learn (and pomegranate, if it is installed).
+"""Rows a second for one EM iteration, beside each peer that is installed and this machine's own limit.
 
 All start from the same parameters and use every core. Ours is the time of a whole `GaussianMixture.fit`, with its
 survey and final scoring, divided by its iterations. scikit-learn's final E-step counts as an iteration.
@@ -13,6 +13,7 @@ from statistics import geometric_mean
 import numpy as np
 from sklearn import mixture
 
+from benchmarks.limits import least_seconds_a_row
 from benchmarks.mixtures import OVERLAPPING, SEPARATED, draw_rows, unit_start
 from benchmarks.passes import best_seconds
 from daskgmm import GaussianMixture, open_data
@@ -23,7 +24,11 @@ SHAPES = {  # features, components, family, rows
                  (64, 256, "diag", 100_000)],
     "odd": [(1, 3, "full", 10_000_000), (5, 12, "full", 2_000_000), (37, 7, "full", 400_000), (200, 5, "full", 60_000),
             (11, 100, "diag", 500_000), (700, 20, "diag", 50_000)],
+    "extreme": [(4, 2048, "full", 100_000), (16, 2048, "diag", 60_000), (500, 2, "full", 10_000),
+                (128, 64, "tied", 100_000), (2000, 32, "diag", 20_000), (100, 4, "diag", 500_000),
+                (2000, 2, "diag", 30_000)],
 }  # fmt: skip
+PEERS = {"oneDAL": "daal4py", "scikit-learn": "sklearn", "pomegranate": "pomegranate"}
 Start = dict[str, np.ndarray]
 
 
@@ -98,23 +103,27 @@ def main() -> None:
     parser.add_argument("-k", "--components", type=int, default=8)
     parser.add_argument("--covariance", choices=("full", "diag"), default="full")
     parser.add_argument("--repeat", type=int, default=1, help="use the data's rows this many times over")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=[p for p in PEERS if find_spec(PEERS[p])])
     warnings.simplefilter("ignore")
-    ratios: dict[str, list[float]] = {}
-    for name, rows, family, start in cases(parser.parse_args()):
+    args, ratios = parser.parse_args(), dict[str, list[float]]()
+    for name, rows, family, start in cases(args):
+        count = len(start["weights_init"])
         for x in (rows, rows.astype(np.float32)):
             seconds, reached = ours(x, family, start)
             peers, gap = {}, ""
-            if find_spec("daal4py"):
+            if "oneDAL" in args.peers and family != "tied":
                 peers["oneDAL"], theirs = onedal(x, family, start)
                 gap = f"  (likelihoods differ by {reached - theirs:.0e})"
-            peers["scikit-learn"] = scikit_learn(x, family, start)
-            if find_spec("pomegranate"):
+            if "scikit-learn" in args.peers:
+                peers["scikit-learn"] = scikit_learn(x, family, start)
+            if "pomegranate" in args.peers and family != "tied":
                 peers["pomegranate"] = pomegranate(x, family, start)
             for peer, their_seconds in peers.items():
                 ratios.setdefault(peer, []).append(their_seconds / seconds)
-            shape = f"{name:11} D={x.shape[1]:<3} K={len(start['weights_init']):<3} {family} {x.dtype}"
+            shape = f"{name:11} D={x.shape[1]:<4} K={count:<4} {family} {x.dtype}"
+            share = least_seconds_a_row(family, x.shape[1], count, x.dtype) / seconds
             against = "".join(f" {ratios[peer][-1]:6.1f}x {peer}" for peer in peers)
-            print(f"{shape} {1e-6 / seconds:7.2f}M rows/s{against}{gap}", flush=True)
+            print(f"{shape} {1e-6 / seconds:7.3g}M rows/s {share:4.0%} of the limit{against}{gap}", flush=True)
     for peer, values in ratios.items():
         print(f"{peer}: {geometric_mean(values):.1f}x as a geometric mean, {min(values):.1f}x at least")
 

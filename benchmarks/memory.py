@@ -1,6 +1,6 @@
 """Peak memory of the commands on large and awkward data, and the cost of streaming.
 
-    python -m benchmarks.memory [big] [streaming] [tiny_files] [row_group] [writing] [wide]
+    python -m benchmarks.memory [big] [streaming] [tiny_files] [row_group] [tenfold] [wide]
 
 A peak is the largest sum of resident memory over the command and all its processes, sampled every 20 ms.
 """
@@ -72,16 +72,31 @@ def row_group(folder: Path | None, scale: float) -> None:
         _fit(f"{table.stat().st_size / 1e9:.1f} GB", table, "-k", 8)
 
 
-def writing(folder: Path | None, scale: float) -> None:
-    print("Sample, and predict on what was sampled, with 4 features and --workers 2:")
-    with stores.scratch(folder, 1e8 * scale * 60) as path:
-        model = path / "run"
-        workers = ("--workers", 2)  # By default the smaller job would run in one process, and peak lower.
-        _measure("fit", stores.write_zarr(path / "data.zarr", 2**14, 4, 2**14), "-k", 8, "-o", model)
-        for rows in (int(1e7 * scale), int(1e8 * scale)):
-            drawn, scored = path / f"drawn-{rows}.parquet", path / f"scored-{rows}.parquet"
-            _report(f"sample {rows:,} rows", "sample", model, "-n", rows, "-o", drawn, *workers)
-            _report(f"predict {rows:,} rows", "predict", model, drawn, "-o", scored, *workers)
+def tenfold(folder: Path | None, scale: float) -> None:
+    print("Every command on ten times the rows (targets: at most 11x the time and 1.25x the memory):")
+    measured: dict[str, list[tuple[float, float]]] = {}
+    for files in (max(1, int(10 * scale)), 10 * max(1, int(10 * scale))):
+        rows = files * 10**6
+        with stores.scratch(folder, rows * 400) as path:
+            table = stores.write_parquet_folder(path / "table", files, 10**6, FEATURES, roles=True)
+            plain, gappy = (table, "--columns", "x*"), (table, "--columns", "x*,gappy")
+            run, other, written = path / "run", ("-o", path / "other"), ("-o", path / "out.parquet")
+            commands = {
+                "fit": ("fit", *plain, "-k", 8, "-o", run),
+                "select K from 6 to 9": ("fit", *plain, "-k", "6:9", "--covariance", "diag", *other),
+                "fit with labels": ("fit", *plain, "--labels", "label", *other),
+                "fit with gaps and weights": ("fit", *gappy, "--weights", "weight", "-k", 8, *other),
+                "predict": ("predict", run, table, *written),
+                "predict with anomalies": ("predict", run, table, "--anomaly-rate", 0.001, *written),
+                "impute": ("predict", path / "other", table, "--impute", *written),
+                "sample": ("sample", run, "-n", rows, *written),
+                "report": ("report", run),
+            }
+            for name, command in commands.items():
+                measured.setdefault(name, []).append(_report(f"{name}, {rows:,} rows", *command, "--overwrite"))
+                (path / "out.parquet").unlink(missing_ok=True)
+    for name, ((peak, seconds), (large_peak, large_seconds)) in measured.items():
+        print(f"  {name}: {large_seconds / seconds:.1f}x the time, {large_peak / peak:.2f}x the memory")
 
 
 def wide(folder: Path | None, scale: float) -> None:
@@ -93,22 +108,23 @@ def wide(folder: Path | None, scale: float) -> None:
 
 
 def _fit(label: str, data: Path, *flags: object) -> float:
-    peak = _report(label, "fit", data, "-o", data.parent / "run", *flags)
+    peak, _ = _report(label, "fit", data, "-o", data.parent / "run", *flags)
     print(f"    in {json.loads((data.parent / 'run/summary.json').read_text())['passes']} passes")
     return peak
 
 
-def _report(label: str, *command: object) -> float:
+def _report(label: str, *command: object) -> tuple[float, float]:
     peak, seconds = _measure(*command)
     print(f"  {label}: peak {peak / 1e9:.2f} GB under --memory-limit {LIMIT}, {seconds:.1f} s", flush=True)
-    return peak
+    return peak, seconds
 
 
 def _measure(command: object, *arguments: object) -> tuple[float, float]:
     """Peak bytes and seconds."""
     peak, start = 0, time.perf_counter()
     with tempfile.TemporaryFile("w+") as log:
-        process = services.start(f"pipelines.{command}", *arguments, "--memory-limit", LIMIT, stderr=log)
+        limit = () if command == "report" else ("--memory-limit", LIMIT)
+        process = services.start(f"pipelines.{command}", *arguments, *limit, stderr=log)
         try:
             while process.poll() is None:
                 time.sleep(0.02)
@@ -125,4 +141,4 @@ def _measure(command: object, *arguments: object) -> tuple[float, float]:
 
 if __name__ == "__main__":
     warm_up(np.dtype(np.float32))
-    stores.run_parts(__doc__, [big, streaming, tiny_files, row_group, writing, wide])
+    stores.run_parts(__doc__, [big, streaming, tiny_files, row_group, tenfold, wide])

@@ -42,12 +42,14 @@ def write_zarr(path: Path, rows: int, features: int, chunk_rows: int, components
     return path
 
 
-def write_parquet_folder(path: Path, files: int, file_rows: int, features: int) -> Path:
+def write_parquet_folder(path: Path, files: int, file_rows: int, features: int, roles: bool = False) -> Path:
+    """`roles` adds the columns weight, label, and gappy, which lacks 3% of its values."""
     path.mkdir()
     for index in range(files):
         target = path / f"part-{index}.parquet"
         if index < DISTINCT_PIECES:
-            pq.write_table(_table(draw(file_rows, features, seed=index)), target, row_group_size=1 << 18)
+            table = _table(draw(file_rows, features, seed=index))
+            pq.write_table(_with_roles(table, index) if roles else table, target, row_group_size=1 << 18)
         else:
             shutil.copyfile(path / f"part-{index % DISTINCT_PIECES}.parquet", target)
     return path
@@ -90,3 +92,10 @@ def run_parts(description: str, parts: list[Callable[[Path | None, float], None]
 
 def _table(rows: np.ndarray) -> pa.Table:
     return pa.table({f"x{index}": column for index, column in enumerate(rows.T)})
+
+
+def _with_roles(table: pa.Table, seed: int) -> pa.Table:
+    rng, first = np.random.default_rng([2, seed]), table.column(0).to_numpy()
+    gappy = np.where(rng.random(len(table)) < 0.03, np.nan, first + rng.standard_normal(len(table), np.float32))
+    roles = {"weight": rng.random(len(table), np.float32), "label": np.digitize(first, [-1, 1]), "gappy": gappy}
+    return pa.table([*table.columns, *roles.values()], [*table.column_names, *roles])
