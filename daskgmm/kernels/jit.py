@@ -19,6 +19,6 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def stage(function: Callable[..., Any]) -> Any:
-    """A function that only kernels call; it is cached as part of them."""
-    flags: dict[str, Any] = {**_FLAGS, "no_cpython_wrapper": True}
+    """A function that only kernels call; it is cached as part of them. Left as calls, stages cost up to a third."""
+    flags: dict[str, Any] = {**_FLAGS, "no_cpython_wrapper": True, "forceinline": True}
     return numba.njit(**flags)(function)
