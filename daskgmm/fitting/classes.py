@@ -38,9 +38,8 @@ def closed_form(shape: Shape, problem: Problem, regularizer: Regularizer) -> Tra
     if (moments := _whole_fit(shape, problem)) is None:
         return None
     moments, family = moments.centred() * (1 / moments.mass.sum()), shape.family
-    covariance = regularizer.apply(family.estimate(moments), family, moments.mass)
-    priors = np.maximum(moments.mass, 1e-300)
-    mixture = Mixture(family, priors, moments.anchor, covariance, np.arange(len(priors)))
+    raw = Mixture(family, moments.mass, moments.anchor, family.estimate(moments), np.arange(len(moments.mass)))
+    mixture = maximize(moments, raw, regularizer)
     score = mixture.expected_log_likelihood(moments) - mixture.n_features * LOG_2PI / 2
     return Track(regularizer, (), Evaluation(Point(mixture, score, moments)), CONVERGED, 1, (score,))
 

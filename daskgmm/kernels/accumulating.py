@@ -66,10 +66,11 @@ def _add_listed_rows(low: int, high: int, terms: Terms, scratch: Scratch, rows: 
 
 
 @stage
-def accumulate(batch: Batch, terms: Terms, centre: ndarray, scratch: Scratch, tile: Tile, results: Results) -> None:
+def accumulate(
+    batch: Batch, terms: Terms, centre: ndarray, scratch: Scratch, tile: Tile, rows: ndarray, results: Results
+) -> None:
     columns, shares, per_row, lengths = scratch.columns, scratch.shares, scratch.per_row, scratch.lengths
     width, n_features, rows_loaded = tile.width, terms.n_features, tile.by_rows
-    rows = batch.rows[tile.start : tile.start + tile.length] if tile.by_rows else scratch.rows[:, :n_features]
     for t in range(0, width, SPAN * lanes(shares)):
         store(load(per_row, SCALE, t) * load(per_row, WEIGHT, t), per_row, SCALE, t)
     for low in range(0, len(shares), tile.together):
@@ -78,7 +79,7 @@ def accumulate(batch: Batch, terms: Terms, centre: ndarray, scratch: Scratch, ti
             active = weigh(shares, per_row, width, k, at(terms.negligible, k), results.mass)
             lengths[k] = 0
             if active > terms.listed_share * width and not tile.by_rows:
-                fill_gaps(batch, tile, k, columns, active > 0)
+                fill_gaps(batch, tile, k, columns, True)
                 _add_all_rows(k, terms, scratch, width, results)
             elif active:
                 list_rows(shares, width, k, scratch.listed)
@@ -87,7 +88,7 @@ def accumulate(batch: Batch, terms: Terms, centre: ndarray, scratch: Scratch, ti
             if not rows_loaded:
                 transpose(columns[:n_features, : tile.length], scratch.rows)
                 rows_loaded = True
-            fill_gaps(batch, tile, low, scratch.rows, not rows_loaded)
+            fill_gaps(batch, tile, low, scratch.rows, False)
             _add_listed_rows(low, high, terms, scratch, rows, results)
     if terms.form == WHITENED:
         row, top, sums, products = np.intp(WEIGHT), np.intp(0), results.sums, results.products

@@ -86,4 +86,4 @@ class Tile(NamedTuple):
     first_gap: np.intp
     end_gap: np.intp
     together: int  # components at a time; each fills gaps in its own way
-    by_rows: bool  # read in place, with the features along the lanes throughout
+    by_rows: bool  # the features run along the lanes throughout

@@ -6,8 +6,8 @@ import numba
 import numpy as np
 
 from daskgmm.kernels.arguments import DENSE, WHITENED, Batch, Results
-from daskgmm.kernels.layout import scratch_for
 from daskgmm.kernels.result import Expectation, Wanted
+from daskgmm.kernels.scratch import scratch_for
 from daskgmm.kernels.terms import NO_CODES, Prepared, prepare
 from daskgmm.kernels.tied import whitening_of, whitening_once_pays
 from daskgmm.kernels.tiles import sweep_tiles

@@ -92,7 +92,7 @@ def diagonal_log_joint(
 def diagonal_log_joint_by_rows(
     rows: ndarray, anchors: ndarray, scales: ndarray, biases: ndarray, peaks: ndarray, out: ndarray
 ) -> None:
-    """The same from the caller's own rows, the next few of which are fetched from memory while these are scored."""
+    """The same for rows that may still be in main memory: the next few are fetched while these are scored."""
     step, fetches = lanes(out), -(-ROWS_AT_ONCE // len(peaks))
     for start in range(0, len(rows), ROWS_AT_ONCE):
         t, fetched = min(start, len(rows) - ROWS_AT_ONCE), 0  # The last groups overlap.

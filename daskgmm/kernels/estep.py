@@ -26,8 +26,8 @@ def float32_suffices(mixture: Mixture) -> bool:
         fits = 1e-24 < variances.min() <= variances.max() < 1e24
         if fits and isinstance(covariance, Dense):
             fits = (covariance.precision_diagonals * variances).max() < 1e4
-        if fits and isinstance(covariance, LowRank):  # Here it is squares that cancel, not their roots.
-            fits = covariance.noise.min() > 1e-24 and (variances / covariance.noise).mean(1).max() < 100
+        if fits and isinstance(covariance, LowRank):  # All that the factors explain cancels in the density.
+            fits = covariance.noise.min() > 1e-24 and (variances / covariance.noise - 1).sum(1).max() < 300
         mixture.prepared["float32"] = bool(fits and np.abs(mixture.means).max() < 1e18)
     return mixture.prepared["float32"]
 

@@ -13,6 +13,7 @@ import numpy as np
 from daskgmm.kernels.conditioning import add_covariances, condition
 from daskgmm.kernels.cpu import Gaps, sweep
 from daskgmm.kernels.factor_conditioning import add_factor_covariances, condition_factors
+from daskgmm.kernels.layout import round_up
 from daskgmm.kernels.patterns import runs_of
 from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.kernels.simd import REGISTER_BYTES
@@ -76,7 +77,7 @@ def _conditionals(rows: np.ndarray, mixture: Mixture) -> tuple[Gaps, Conditional
 
 def _along_lanes(values: np.ndarray) -> np.ndarray:
     """The first axis moved last, and padded to whole vectors with its last entry."""
-    entries = np.minimum(np.arange(-(-len(values) // _LANES) * _LANES), len(values) - 1)
+    entries = np.minimum(np.arange(round_up(len(values), _LANES)), len(values) - 1)
     return np.ascontiguousarray(np.moveaxis(values[entries], 0, -1))
 
 

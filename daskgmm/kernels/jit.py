@@ -19,6 +19,9 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def stage(function: Callable[..., Any]) -> Any:
-    """A function that only kernels call; it is cached as part of them. Left as calls, stages cost up to a third."""
+    """A function that only kernels call; it is cached as part of them. Left as calls, stages cost up to a third.
+
+    Numba compiles a stage again for each literal argument, so callers of large ones write `np.intp(0)` for 0.
+    """
     flags: dict[str, Any] = {**_FLAGS, "no_cpython_wrapper": True, "forceinline": True}
     return numba.njit(**flags)(function)

@@ -1,13 +1,9 @@
-"""The size of a tile for a model's shape, and each thread's buffers for it."""
+"""The size of a tile for a model's shape, and what each way of summing it costs."""
 
-import math
-import threading
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
-from daskgmm.kernels.arguments import DENSE, DIAGONAL, FACTORS, WHITENED, Scratch
+from daskgmm.kernels.arguments import DENSE, DIAGONAL, FACTORS, WHITENED
 from daskgmm.kernels.moments import PAIRWISE_FEATURES
 from daskgmm.kernels.simd import REGISTER_BYTES, SPAN
 
@@ -65,43 +61,3 @@ def layout_for(form: int, n_features: int, n_components: int, rank: int, itemsiz
     by_rows = form == DIAGONAL and n_components <= min(6, 2 * n_features // wide)
     projected = round_up(rank - n_factors, 4), round_up(n_factors, 4)
     return Layout(tile, padded, *projected, (1, padded), products, all_rows / listed, by_rows)
-
-
-def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
-
-
-_threads = threading.local()
-
-
-def scratch_for(layout: Layout, n_components: int, dtype: np.dtype) -> Scratch:
-    """This thread's buffers, kept while the shape stays the same."""
-    key = (layout, n_components, dtype)
-    if getattr(_threads, "key", None) != key:
-        # One more cache line a row keeps rows a power of two apart from sharing cache sets.
-        line, tile, padded = 64 // dtype.itemsize, layout.tile, layout.padded_features
-
-        def along_rows(*shape: int) -> np.ndarray:
-            return _aligned_zeros((*shape, tile + line), dtype)
-
-        def along_features(count: int) -> np.ndarray:
-            return _aligned_zeros((count, padded + line), dtype)
-
-        _threads.scratch = Scratch(
-            columns=along_rows(padded + 4),
-            whitened=along_rows(layout.whitened_features),
-            factors=along_rows(n_components, layout.padded_factors),
-            shares=along_rows(n_components),
-            per_row=along_rows(4),
-            weighted=along_rows(4),
-            rows=along_features(tile),
-            listed_centred=along_features(tile),
-            listed_weighted=along_features(tile),
-            listed=np.zeros((n_components, tile), np.int16),
-            lengths=np.zeros(n_components, np.intp),
-        )
-        _threads.key = key
-    return _threads.scratch

@@ -9,7 +9,7 @@ from daskgmm.model.mixture import Mixture
 
 # The pooled scatter is a total less the part between the means. Where a feature's total variance is this many times
 # what the other features leave of it within a component, too many digits cancel, and the general sweep does the work.
-_MOST_CANCELLED = {4: 1e4, 8: 1e8}
+_MOST_CANCELLED = {4: 1e3, 8: 1e8}
 
 
 class Whitening(NamedTuple):

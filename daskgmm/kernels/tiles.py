@@ -39,26 +39,24 @@ from daskgmm.kernels.simd import SPAN, add_total, at, lanes, load_doubles, splat
 
 
 @stage
-def _log_joint(batch: Batch, terms: Terms, projection: Projection, scratch: Scratch, tile: Tile) -> None:
+def _log_joint(batch: Batch, terms: Terms, projection: Projection, scratch: Scratch, tile: Tile, rows: ndarray) -> None:
     columns, shares, width, n_features = scratch.columns, scratch.shares, tile.width, terms.n_features
     means, whiteners, biases, peaks = terms.means, terms.whiteners, terms.biases, terms.peaks
-    given, triangular = batch.rows[tile.start : tile.start + tile.length], terms.form == WHITENED
     if tile.by_rows:
-        diagonal_log_joint_by_rows(given, means, whiteners, biases, peaks, shares)
+        diagonal_log_joint_by_rows(rows, means, whiteners, biases, peaks, shares)
         return
-    transpose(given, columns)
     if terms.form == WHITENED:
         project(columns, width, projection, np.intp(0), terms.rank == n_features, scratch.whitened)
         columns, n_features = scratch.whitened, terms.rank
     for low in range(0, len(shares), tile.together):
         high = low + tile.together
-        fill_gaps(batch, tile, low, columns, tile.length > 0)
+        fill_gaps(batch, tile, low, columns, True)
         if terms.form == DENSE:
             dense_log_joint(columns, width, means, whiteners, biases, peaks, low, shares)
         else:
             diagonal_log_joint(columns, width, n_features, means, whiteners, biases, peaks, low, high, shares)
         for k in range(low, high if terms.form == FACTORS else low):
-            project(columns, width, projection, k, triangular, scratch.factors[k])
+            project(columns, width, projection, k, False, scratch.factors[k])
             add_explained(scratch.factors[k], width, k, shares)
 
 
@@ -95,25 +93,31 @@ def _write_rows(scratch: Scratch, tile: Tile, level: float, results: Results) ->
 @kernel
 def sweep_tiles(batch: Batch, terms: Terms, projection: Projection, scratch: Scratch, results: Results) -> None:
     n_rows, size, step, end_gap = len(batch.rows), len(scratch.rows), SPAN * lanes(scratch.rows), np.intp(0)
-    in_place = terms.by_rows and batch.rows.strides[1] == batch.rows.itemsize
     for start in range(0, n_rows, size):
         stop, first_gap = min(start + size, n_rows), end_gap
         while end_gap < len(batch.gap_rows) and at(batch.gap_rows, end_gap) < stop:
             end_gap += 1
         length, has_gaps = stop - start, end_gap > first_gap
         width, together = -(-length // step) * step, 1 if terms.form == DENSE or has_gaps else len(terms.peaks)
-        by_rows = in_place and length >= ROWS_AT_ONCE and not has_gaps
+        by_rows = terms.by_rows and length >= ROWS_AT_ONCE and not has_gaps
         tile = Tile(start, length, width, first_gap, end_gap, together, by_rows)
 
+        given, rows = batch.rows[start:stop], scratch.rows[:length, : terms.n_features]
+        if not by_rows:
+            transpose(given, scratch.columns)
+        elif given.strides[1] == given.itemsize:
+            rows = given
+        else:  # Strides must not choose the route, or they would change the order of the sums.
+            transpose(given.T, scratch.rows)
         load_weights(batch.weights, tile, scratch.per_row)
-        _log_joint(batch, terms, projection, scratch, tile)
+        _log_joint(batch, terms, projection, scratch, tile, rows)
         add_offsets(batch.offsets[start:stop], scratch.shares)
         mask_labels(batch.labels[start:stop], terms.owners, scratch.shares)
         if normalise(scratch.shares, scratch.per_row, width, terms.lowest, results.only_best, results.totals):
             _set_aside_unscored(scratch, tile, terms.n_features, results.totals)
         _write_rows(scratch, tile, terms.level, results)
         if len(results.mass):
-            accumulate(batch, terms, projection.anchors, scratch, tile, results)
+            accumulate(batch, terms, projection.anchors, scratch, tile, rows, results)
 
     if terms.form == FACTORS:
         mirror(results.products, terms.n_features, terms.rank)

@@ -182,6 +182,28 @@ def test_reading_in_place_takes_nothing_from_beyond_a_row(dtype):
     assert result.all_scored
 
 
+@pytest.mark.parametrize(
+    ("family", "shape"), [("diag", (300, 2, 70)), ("full", (300, 3, 12)), ("factor", (300, 3, 12))]
+)
+def test_memory_order_changes_no_bit(family, shape):
+    block, mixture = make_case(12, family, shape, dtype="f4")
+    first, *others = (
+        expect(replace(block, rows=rows), mixture, STATISTICS)
+        for rows in (block.rows, np.asfortranarray(block.rows), np.repeat(block.rows, 2, axis=1)[:, ::2])
+    )
+    for other in others:
+        assert_array_equal(other.scores, first.scores)
+        assert_array_equal(other.statistics.second, first.statistics.second)
+
+
+def test_float32_rows_keep_their_density_under_strong_factors():
+    block, mixture = make_case(13, "factor", (40, 2, 300), dtype="f4")
+    mixture = replace(mixture, covariance=replace(mixture.covariance, loadings=8 * mixture.covariance.loadings))
+    rows = mixture.draw(np.arange(40) % 2, np.random.default_rng(0)).astype("f4")
+    right = reference.log_density(rows, mixture.weights, mixture.means, mixture.matrices())
+    assert_allclose(expect(replace(block, rows=rows), mixture, STATISTICS).scores, right, atol=2e-3, rtol=0)
+
+
 def test_wide_factor_analysers_skip_rows_that_do_not_count():
     check_against_reference(*make_case(9, "factor", (12, 6, 260), weighted=True, separation=40), 1e-9)
 
