@@ -25,10 +25,11 @@ from daskgmm import GaussianDiscriminant, GaussianMixture
 # Rows, features, components.
 SIZES = [
     (1, 4, 3),
-    (200, 2, 2),
+    (50, 2, 2),
     (200, 4, 3),
     (5000, 1, 1),
     (5000, 10, 10),
+    (20_000, 20, 1),
     (200_000, 8, 8),
     (3000, 500, 2),
     (4000, 3, 512),
@@ -68,7 +69,7 @@ def sizes() -> None:
                 *(f"{n} {r:5.1f}" for n, r in ratios.items()),
                 flush=True,
             )
-    for rows, features in ((200, 4), (200_000, 20)):
+    for rows, features in ((200, 4), (20_000, 10), (5000, 200), (200_000, 20)):
         x, y = draw_rows(rows, features, 3, 3.0)[0], np.arange(rows) % 3
         for family, theirs in (("tied", LinearDiscriminantAnalysis()), ("full", QuadraticDiscriminantAnalysis())):
             ours = GaussianDiscriminant(covariance_type=family, shrinkage=0)

@@ -1,12 +1,13 @@
 """The default fit: its passes, what plain EM could still gain, and scikit-learn's default beside it.
 
-Parts: passes (hard data sets, or your own with --data), speed, rare, selection.
+Parts: passes (hard data sets, or your own with --data), speed, rare, selection, large.
 """
 
 import argparse
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from sklearn import mixture
@@ -81,8 +82,20 @@ def selection(args: argparse.Namespace) -> None:
         print(f"K from 2 to 20 by {criterion}: {best.n_components}, in {best.n_passes_} passes and {seconds:.1f} s")
 
 
+def large(_: argparse.Namespace) -> None:
+    """Many components, and wide rows like embeddings: 12 clusters, each with a spectrum that falls slowly."""
+    rng, spectrum = _rng(), np.arange(1, 385) ** -0.5
+    axes = (spectrum[:, None] * np.linalg.qr(rng.normal(size=(384, 384)))[0] for _ in range(12))
+    wide = np.vstack([rng.normal(size=(8000, 384)) @ each + 0.1 * rng.normal(size=384) for each in axes], dtype="f4")
+    cases = [(wide, family, count) for family in ("diag", "factor") for count in (12, 16)]
+    cases += [(draw_rows(200_000, 16, 2048, SEPARATED, "diag")[0], "diag", 2048)]
+    for x, family, count in cases:
+        model, seconds = timed(partial(GaussianMixture(count, covariance_type=family).fit, x))
+        print(f"{len(x):,} x {x.shape[1]}, K={count} {family}: {model.n_passes_} passes, {seconds:.0f} s", flush=True)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (passes, speed, rare, selection)}
+    parts = {part.__name__: part for part in (passes, speed, rare, selection, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data")

@@ -59,6 +59,7 @@ def test_python(page, sample_files):
 
 def test_the_commands_and_the_pages_that_use_their_runs(sample_files):
     run_commands("docs/command-line.md")
+    run_commands("docs/data.md")
     run_commands("docs/report.md")
     run_python("docs/report.md")
     described = set(re.findall(r"`(\w+)`", (ROOT / "docs/model-file.md").read_text()))

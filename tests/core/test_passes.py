@@ -9,7 +9,7 @@ from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskgmm import GaussianMixture, open_data, select_model
-from daskgmm.fitting import job
+from daskgmm.fitting import job, steps
 from daskgmm.fitting.settings import Settings
 from daskgmm.fitting.stopping import remaining_gain
 from daskgmm.model.families import FAMILIES
@@ -149,3 +149,15 @@ def test_a_fit_inside_a_task_does_not_wait_for_the_cluster():
     with Client(n_workers=1, threads_per_worker=1, **options) as client:
         weights = client.submit(lambda rows: GaussianMixture(2).fit(rows).weights_, x).result(timeout=60)
     assert_allclose(weights, 0.5)
+
+
+def test_a_fit_whose_iterations_take_long_settles_for_a_share_of_the_noise(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(20_000, 2))
+    patient = GaussianMixture(12, means_init=x[:12]).fit(x)
+    monkeypatch.setattr(steps, "_PATIENCE_SECONDS", 1e-9)
+    hurried = GaussianMixture(12, means_init=x[:12]).fit(x)
+    noise = hurried._n_parameters() / 2 / len(x)
+    assert hurried.converged_
+    assert hurried.n_iter_ < patient.n_iter_
+    assert 0 < hurried.history_[-1] - hurried.history_[-101] < 0.1 * noise
+    assert GaussianMixture(12, means_init=x[:12], tol=1e-12, max_iter=400).fit(x).n_iter_ > hurried.n_iter_

@@ -11,7 +11,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from daskgmm import GaussianDiscriminant, GaussianMixture, open_data, select_model
 from daskgmm.inference.scoring import Scorer
-from daskgmm.kernels.marginals import marginal_log_peaks
+from daskgmm.kernels.gaps import marginal_log_peaks
 from daskgmm.model.block import Block
 from daskgmm.model.families import FAMILIES
 from tests import reference
