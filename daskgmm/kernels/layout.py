@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from daskgmm.kernels.arguments import DENSE, DIAGONAL, FACTORS, WHITENED
 from daskgmm.kernels.moments import PAIRWISE_FEATURES
-from daskgmm.kernels.simd import REGISTER_BYTES, SPAN
+from daskgmm.kernels.simd import REGISTER_BYTES, SPAN, SQUARE
 
 
 class Layout(NamedTuple):
@@ -40,7 +40,12 @@ def layout_for(form: int, n_features: int, n_components: int, rank: int, itemsiz
         return sum(10 * -(-min(i + 4, size) // 4) + 4 for i in range(top, size, 4)) / narrow
 
     def by_listing(top: int, size: int) -> float:
-        return 3 + 3 * -(-size // narrow) + sum(5 * -(-min(i + 8, size) // narrow) for i in range(top, size, 8))
+        return 3 * -(-size // narrow) + sum(5 * -(-min(i + 8, size) // narrow) for i in range(top, size, 8))
+
+    def share_to_list(all_rows: float, listed: float) -> float:
+        """Listing also pays to find each row, and for the tile to be transposed back."""
+        transposing = n_features / (1 if n_features < SQUARE else 4) / n_components
+        return max(all_rows - transposing, 0) / (listed + 7)
 
     def triangle(top: int, size: int) -> tuple[int, int]:
         return round_up(size - top, 8), round_up(size, max(narrow, 8))
@@ -51,13 +56,15 @@ def layout_for(form: int, n_features: int, n_components: int, rank: int, itemsiz
             pairs if n_features <= PAIRWISE_FEATURES else by_blocks(0, n_features),
             triangle(0, n_features),
         )
-        return Layout(tile, second[1], 0, 0, second, (0, 0, 0), all_rows / by_listing(0, n_features), False)
+        return Layout(
+            tile, second[1], 0, 0, second, (0, 0, 0), share_to_list(all_rows, by_listing(0, n_features)), False
+        )
     size = n_features + n_factors
     padded, products = round_up(size, wide), (1, *triangle(0, size)) if form == WHITENED else (0, 0, 0)
-    all_rows, listed = 1.5 * n_features / narrow, 1.5 + 4.2 * -(-n_features // wide)
+    all_rows, listed = 1.5 * n_features / narrow, 4.2 * -(-n_features // wide)
     if form == FACTORS:
         products = (n_components, *triangle(n_features, size))
         all_rows, listed = all_rows + by_blocks(n_features, size), listed + n_factors + by_listing(n_features, size)
     by_rows = form == DIAGONAL and n_components <= min(6, 2 * n_features // wide)
     projected = round_up(rank - n_factors, 4), round_up(n_factors, 4)
-    return Layout(tile, padded, *projected, (1, padded), products, all_rows / listed, by_rows)
+    return Layout(tile, padded, *projected, (1, padded), products, share_to_list(all_rows, listed), by_rows)

@@ -160,4 +160,4 @@ def test_a_fit_whose_iterations_take_long_settles_for_a_share_of_the_noise(monke
     assert hurried.converged_
     assert hurried.n_iter_ < patient.n_iter_
     assert 0 < hurried.history_[-1] - hurried.history_[-101] < 0.1 * noise
-    assert GaussianMixture(12, means_init=x[:12], tol=1e-12, max_iter=400).fit(x).n_iter_ > hurried.n_iter_
+    assert GaussianMixture(12, means_init=x[:12], tol=5e-7).fit(x).n_iter_ == patient.n_iter_
