@@ -35,7 +35,7 @@ def layout_for(form: int, n_features: int, n_components: int, rank: int, itemsiz
     tile = min(max(32_768 // row_bytes, least), 1024, 2**23 // ((n_components + n_factors * n_components) * itemsize))
     tile = round_up(max(tile, 1), wide)
 
-    # Cycles a row for each way of accumulating, counted from their loads and multiplications.
+    # Cycles a row for each way of accumulating, counted from their loads, multiplications and sums across lanes.
     def by_blocks(top: int, size: int) -> float:
         return sum(10 * -(-min(i + 4, size) // 4) + 4 for i in range(top, size, 4)) / narrow
 
@@ -61,7 +61,7 @@ def layout_for(form: int, n_features: int, n_components: int, rank: int, itemsiz
         )
     size = n_features + n_factors
     padded, products = round_up(size, wide), (1, *triangle(0, size)) if form == WHITENED else (0, 0, 0)
-    all_rows, listed = 1.5 * n_features / narrow, 4.2 * -(-n_features // wide)
+    all_rows, listed = n_features * (1.5 / narrow + 12 / tile), 4.2 * -(-n_features // wide)
     if form == FACTORS:
         products = (n_components, *triangle(n_features, size))
         all_rows, listed = all_rows + by_blocks(n_features, size), listed + n_factors + by_listing(n_features, size)
