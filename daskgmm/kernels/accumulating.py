@@ -3,18 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from daskgmm.kernels.arguments import (
-    DENSE,
-    FACTORS,
-    SCALE,
-    WEIGHT,
-    WHITENED,
-    Batch,
-    Results,
-    Scratch,
-    Terms,
-    Tile,
-)
+from daskgmm.kernels.arguments import DENSE, FACTORS, SCALE, WEIGHT, WHITENED, Batch, Results, Scratch, Terms, Tile
 from daskgmm.kernels.jit import stage
 from daskgmm.kernels.loading import fill_gaps, transpose
 from daskgmm.kernels.moments import (

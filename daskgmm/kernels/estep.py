@@ -52,7 +52,8 @@ def _sweep_complete(block: Block, mixture: Mixture, wanted: Wanted, device: str)
         from daskgmm.kernels.gpu.sweep import sweep as sweep_on_gpu
 
         return sweep_on_gpu(block, mixture, wanted)
-    if mixture.n_components > 2 and whitening_once_pays(mixture, _FLOAT64):  # It gains more than float32 would.
+    # Whitening once gains more than float32 would, where only float64 is fine enough for it.
+    if mixture.n_components > 2 and whitening_once_pays(mixture, _FLOAT64):
         block = block if whitening_once_pays(mixture, block.rows.dtype) else _in_float64(block)
     return sweep(block, mixture, wanted)
 

@@ -52,13 +52,9 @@ def layout_for(form: int, n_features: int, n_components: int, rank: int, itemsiz
 
     if form == DENSE:
         pairs = 1.5 * n_features * (n_features + 1) / 2 / narrow
-        all_rows, second = (
-            pairs if n_features <= PAIRWISE_FEATURES else by_blocks(0, n_features),
-            triangle(0, n_features),
-        )
-        return Layout(
-            tile, second[1], 0, 0, second, (0, 0, 0), share_to_list(all_rows, by_listing(0, n_features)), False
-        )
+        all_rows = pairs if n_features <= PAIRWISE_FEATURES else by_blocks(0, n_features)
+        second, share = triangle(0, n_features), share_to_list(all_rows, by_listing(0, n_features))
+        return Layout(tile, second[1], 0, 0, second, (0, 0, 0), share, False)
     size = n_features + n_factors
     padded, products = round_up(size, wide), (1, *triangle(0, size)) if form == WHITENED else (0, 0, 0)
     all_rows, listed = n_features * (1.5 / narrow + 12 / tile), 4.2 * -(-n_features // wide)

@@ -31,9 +31,7 @@ from daskgmm.kernels.densities import (
 )
 from daskgmm.kernels.jit import kernel, stage
 from daskgmm.kernels.loading import fill_gaps, load_weights, transpose
-from daskgmm.kernels.moments import (
-    mirror,
-)
+from daskgmm.kernels.moments import mirror
 from daskgmm.kernels.shares import add_offsets, mask_labels, normalise
 from daskgmm.kernels.simd import SPAN, add_total, at, lanes, load_doubles, splat, store, where_above
 
