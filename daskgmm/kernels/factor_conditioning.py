@@ -4,11 +4,22 @@ With M = I + WᵀΨ⁻¹W and h = WᵀΨ⁻¹(x - μ) over the observed features
 z = Ch. Gap j then has mean μ_j + w_j·z, variance ψ_j + w_j·C·w_j, and covariance w_j·C with the factors.
 """
 
+from typing import Any
+
 from numpy import ndarray
 
 from daskgmm.kernels.conditioning import invert, run_mass
-from daskgmm.kernels.jit import kernel
+from daskgmm.kernels.jit import kernel, stage
 from daskgmm.kernels.simd import add_lanes, at, lanes, load_narrow, splat_narrow, store
+
+
+@stage
+def _row_times(covariances: ndarray, line: int, vectors: ndarray, index: int, lane: int) -> Any:
+    """The row of a C that starts at `line`, times vectors[index]."""
+    total = splat_narrow(covariances, 0)
+    for b in range(vectors.shape[1]):
+        total += load_narrow(covariances, line + b, lane) * load_narrow(vectors, index, b, lane)
+    return total
 
 
 @kernel
@@ -39,10 +50,7 @@ def condition_factors(
             for row in range(first, last):
                 add_lanes(load_narrow(scratch, 0, lane), offsets, row, lane)
                 for a in range(count):
-                    factor, line = splat_narrow(means, 0), corner + a * count
-                    for b in range(count):
-                        factor += load_narrow(covariances, line + b, lane) * load_narrow(pulls, row, b, lane)
-                    store(factor, scratch, 1 + a, lane)
+                    store(_row_times(covariances, corner + a * count, pulls, row, lane), scratch, 1 + a, lane)
                 for own in range(gap + (row - first) * size, gap + (row - first + 1) * size):
                     j = at(gap_features, own)
                     fill = load_narrow(means, j, lane)
@@ -74,8 +82,5 @@ def add_factor_covariances(
                     add_lanes(mass * load_narrow(covariances, corner + a * count + b, lane), squares, a, b, lane)
             for j in gap_features[gap : gap + size]:
                 for a in range(count):
-                    total, line = splat_narrow(shares, 0), corner + a * count
-                    for b in range(count):
-                        total += load_narrow(covariances, line + b, lane) * load_narrow(loadings, j, b, lane)
-                    add_lanes(mass * total, cross, j, a, lane)
+                    add_lanes(mass * _row_times(covariances, corner + a * count, loadings, j, lane), cross, j, a, lane)
         gap += size * (last - first)
