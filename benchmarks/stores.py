@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
 
-from pipelines.signals import interruptible
+from daskgmm.commands.signals import interruptible
 
 DISTINCT_PIECES = 8
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from pipelines.__main__ import main
+from daskgmm.commands.main import main
 from tests.examples import blobs
 
 ROOT = Path(__file__).parents[1]

@@ -132,7 +132,7 @@ JOB = """
 import sys
 from daskgmm.engine.clusters import open_cluster
 from daskgmm.engine.reader import Reader
-from pipelines.signals import Interrupted, interruptible
+from daskgmm.commands.signals import Interrupted, interruptible
 from tests.engine.fakes import make_source
 
 try:

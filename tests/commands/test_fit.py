@@ -12,8 +12,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from daskgmm import load
-from pipelines import demo
-from pipelines.__main__ import main
+from daskgmm.commands import demo
+from daskgmm.commands.main import main
 from tests import reference
 from tests.examples import blobs
 
@@ -156,5 +156,5 @@ def test_bad_usage_is_one_line_and_status_2(flags, capsys):
 
 
 def test_help_imports_no_numerical_library():
-    code = "import sys, pipelines.fit as f; f.build_parser().format_help(); assert 'numpy' not in sys.modules"
+    code = "import sys, daskgmm.commands.fit as f; f.build_parser().format_help(); assert 'numpy' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

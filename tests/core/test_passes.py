@@ -9,11 +9,11 @@ from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskgmm import GaussianMixture, open_data, select_model
+from daskgmm.commands.demo import TRUTH
 from daskgmm.fitting import job, steps
 from daskgmm.fitting.settings import Settings
 from daskgmm.fitting.stopping import remaining_gain
 from daskgmm.model.families import FAMILIES
-from pipelines.demo import TRUTH
 from tests import reference
 from tests.examples import blobs, random_mixture
 

@@ -9,10 +9,10 @@ from uuid import uuid4
 import fsspec
 import pytest
 
+from daskgmm.commands.signals import Interrupted, interruptible
 from daskgmm.errors import InputError, RunError
 from daskgmm.storage.atomic import atomic_write
 from daskgmm.storage.lock import LOCK_NAME, lock_folder
-from pipelines.signals import Interrupted, interruptible
 
 
 @pytest.fixture(params=["disk", "object store"])
@@ -120,7 +120,7 @@ def test_a_signal_that_lands_in_a_destructor_is_not_lost():
 
 def test_a_signal_sent_twice_at_once_still_allows_cleaning_up():
     code = (
-        "from pipelines.signals import *\n"
+        "from daskgmm.commands.signals import *\n"
         "with interruptible():\n"
         "    try: signal.raise_signal(15)\n"
         "    finally: signal.raise_signal(15); print('cleaned', flush=True); time.sleep(0.6); signal.raise_signal(15)"

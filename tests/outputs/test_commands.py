@@ -17,8 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
 
 from daskgmm import GaussianDiscriminant, GaussianMixture, open_data
+from daskgmm.commands import predict, sample
 from daskgmm.storage import columns
-from pipelines import predict, sample
 
 WEIGHTS, MEANS, DEVIATIONS = np.array([0.7, 0.3]), np.array([[0.0, 1], [4, -2]]), np.array([[1, 2], [0.5, 1]])
 READERS = {

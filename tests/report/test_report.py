@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
+from daskgmm.commands import report
 from daskgmm.report import page
 from daskgmm.report.writing import read_run
-from pipelines import report
 from tests.examples import blobs
 
 QUICK = {"algorithm": "em", "max_iter": 2, "n_init": 1}

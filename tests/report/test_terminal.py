@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
+from daskgmm.commands.demo import TRUTH
 from daskgmm.fitting import job
 from daskgmm.fitting.events import Notice, PassStarted, Progress
 from daskgmm.fitting.settings import Settings
@@ -18,7 +19,6 @@ from daskgmm.report.text import to_scale
 from daskgmm.report.watching import watch
 from daskgmm.sources.opening import open_data
 from daskgmm.text import printable
-from pipelines.demo import TRUTH
 from tests.examples import blobs
 
 

@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from daskgmm import GaussianMixture
+from daskgmm.commands.main import main
 from daskgmm.storage import columns, tables
-from pipelines.__main__ import main
 
 
 @pytest.fixture(autouse=True)

@@ -21,8 +21,4 @@ def main(argv: list[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary, add_help=False)
-    return import_module(f"pipelines.{parser.parse_args(argv[:1]).command}").main(argv[1:])
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return import_module(f"daskgmm.commands.{parser.parse_args(argv[:1]).command}").main(argv[1:])

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from daskgmm.choices import DEVICES
+from daskgmm.commands.signals import Interrupted, interruptible
 from daskgmm.errors import InputError, RunError
 from daskgmm.text import printable
-from pipelines.signals import Interrupted, interruptible
 
 
 class Joined(argparse.Action):

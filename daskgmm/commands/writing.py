@@ -5,14 +5,14 @@ import json
 import time
 from contextlib import ExitStack
 
+from daskgmm.commands.cluster import Work, open_client, runs_elsewhere
+from daskgmm.commands.common import say
 from daskgmm.report.progress import progress_bar
 from daskgmm.sources.source import Source
 from daskgmm.storage.columns import Columns
 from daskgmm.storage.destination import Destination
 from daskgmm.storage.results import WORKING_BYTES, write_results
 from daskgmm.text import counted, listing, printable
-from pipelines.cluster import Work, open_client, runs_elsewhere
-from pipelines.common import say
 
 
 def write(

@@ -9,6 +9,10 @@ from pathlib import PurePath
 from tempfile import TemporaryDirectory
 
 from daskgmm.choices import INIT_METHODS
+from daskgmm.commands import demo
+from daskgmm.commands.cluster import Work, open_client
+from daskgmm.commands.common import data_options, say
+from daskgmm.commands.dry_run import print_dry_run
 from daskgmm.errors import InputError
 from daskgmm.fitting import job
 from daskgmm.fitting.outcome import Outcome
@@ -25,10 +29,6 @@ from daskgmm.storage.destination import is_within
 from daskgmm.storage.lock import lock_folder
 from daskgmm.storage.model_file import MODEL_NAME, load_model, save_model
 from daskgmm.storage.run_folder import CHECKPOINT_NAME, RunFolder
-from pipelines import demo
-from pipelines.cluster import Work, open_client
-from pipelines.common import data_options, say
-from pipelines.dry_run import print_dry_run
 
 
 def fit_command(args: argparse.Namespace) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from daskgmm.commands.cluster import Work
 from daskgmm.engine.plan import format_size
 from daskgmm.fitting import job
 from daskgmm.fitting.settings import Settings
@@ -17,7 +18,6 @@ from daskgmm.model.block import Block
 from daskgmm.model.mixture import Mixture
 from daskgmm.sources.source import Source
 from daskgmm.text import listing, printable
-from pipelines.cluster import Work
 
 
 def print_dry_run(args: argparse.Namespace, source: Source, settings: Settings) -> None:

@@ -4,11 +4,11 @@ import argparse
 
 import numpy as np
 
+from daskgmm.commands.common import say
 from daskgmm.model.covariances import Dense
 from daskgmm.model.families import FAMILIES
 from daskgmm.model.mixture import Mixture
 from daskgmm.storage.run_folder import CHECKPOINT_NAME, RunFolder
-from pipelines.common import say
 
 ROWS = 3_000_000
 # Mean x, mean y, deviation x, deviation y, correlation.

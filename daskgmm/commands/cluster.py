@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
+from daskgmm.commands.common import say
 from daskgmm.engine.plan import Plan, decoded_bytes, plan_memory
 from daskgmm.sources.source import Source
-from pipelines.common import say
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -1,0 +1,67 @@
+"""Give every row its cluster or class and its log-density; also flag anomalies and fill gaps.
+
+The model knows its features, missing values and transforms, so they need no flags here."""
+
+import argparse
+
+from daskgmm.commands.common import (
+    Joined,
+    Parser,
+    add_cluster_flags,
+    add_data_flags,
+    add_run_flags,
+    data_options,
+    run,
+    say,
+)
+
+EXAMPLES = """\
+examples:
+  daskgmm predict runs/events events.parquet --keep id -o scored.parquet
+  daskgmm predict runs/events events.parquet --keep "*" --anomaly-rate 0.001 -o flagged.csv
+  daskgmm predict runs/ocean ocean.zarr --probabilities --impute -o regions.zarr
+  daskgmm predict runs/big s3://bucket/table/ --scheduler tcp://10.0.0.1:8786 -o s3://bucket/scored/"""
+
+
+def build_parser() -> Parser:
+    parser = Parser("predict", "MODEL DATA -o PATH [options]", __doc__, EXAMPLES)
+    parser.add_argument("model", metavar="MODEL", help="a run folder or a model.npz")
+    parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL")
+
+    written = parser.add_argument_group("what to add")
+    written.add_argument("--keep", action=Joined, metavar="A,B", help='input columns to copy, or "*" for all')
+    written.add_argument("--probabilities", action="store_true", help="of each component or class")
+    written.add_argument("--anomaly-rate", type=float, metavar="P", help="flag rows as rare as this share of the fit's")
+    written.add_argument("--impute", action="store_true", help="the features, with their gaps filled")
+
+    data = parser.add_argument_group("data (--columns and --exclude are for matching features by position)")
+    add_data_flags(data, "where", "missing_value", "feature_dim", "columns", "exclude")
+    add_cluster_flags(parser)
+    add_run_flags(parser, "NAME.parquet, .zarr, .csv or .tsv, or NAME/ for a folder of Parquet files", required=True)
+    return parser
+
+
+def predict(args: argparse.Namespace) -> None:
+    from daskgmm.commands.writing import write
+    from daskgmm.inference.scoring import Scorer
+    from daskgmm.kernels.devices import require_device
+    from daskgmm.kernels.estep import warm_up
+    from daskgmm.sources.opening import open_for_model
+    from daskgmm.storage.destination import Destination
+    from daskgmm.storage.model_file import load_model
+    from daskgmm.storage.predictions import plan_predictions
+
+    require_device(args.device)
+    destination, model = Destination(args.output, args.overwrite, args.data), load_model(args.model)
+    scorer = Scorer(model, True, args.probabilities, args.anomaly_rate, args.impute, args.device)
+    source = open_for_model(args.data, model.features, keep=args.keep, **data_options(args))
+    destination.protect(source.dataset.paths)
+    for notice in source.notices:
+        say(args, notice)
+    warm_up(source.dtype)
+    write(args, *plan_predictions(source, model, scorer, destination.format), destination, "predict")
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    return run(lambda: predict(args))

@@ -1,0 +1,48 @@
+"""Write a run's report: one HTML file that works offline.
+
+A bare model.npz holds no rows, so its report shows the model alone."""
+
+import argparse
+
+from daskgmm.commands.common import Parser, run, say
+from daskgmm.errors import InputError
+from daskgmm.text import printable
+
+EXAMPLES = """\
+examples:
+  daskgmm report runs/events
+  daskgmm report runs/events -o report.html
+  daskgmm report model.npz -o model.html"""
+
+
+def build_parser() -> Parser:
+    parser = Parser("report", "MODEL [-o FILE] [--overwrite]", __doc__, EXAMPLES)
+    parser.add_argument("model", metavar="MODEL", help="a run folder or a model.npz")
+    output = parser.add_argument_group("output")
+    output.add_argument("-o", "--output", metavar="FILE", help="NAME.html (default: the run folder's own report.html)")
+    output.add_argument("--overwrite", action="store_true", help="replace what is there")
+    output.add_argument("--quiet", action="store_true", help="show no notes")
+    return parser
+
+
+def report(args: argparse.Namespace) -> None:
+    from daskgmm.report.writing import read_run, write_report
+    from daskgmm.storage.run_folder import REPORT_NAME, RunFolder
+
+    found, own = read_run(args.model), RunFolder(args.model) / REPORT_NAME
+    if args.output is None and found.summary is None:
+        raise InputError(f"{RunFolder(args.model)} is not a finished run's folder. Name the report with -o NAME.html.")
+    output = RunFolder(args.output or own)
+    if not output.path.lower().endswith((".html", ".htm")):
+        raise InputError(f"{output} is not the name of a web page. End it in .html.")
+    if output.exists and not args.overwrite and not (output.path == own and found.data is not None):
+        raise InputError(f"{output} exists. Pass --overwrite to replace it, or choose another name with -o.")
+    if found.data is None:
+        say(args, "There is no sample of the data here, so the report shows none. `fit` keeps one in its run folder.")
+    write_report(found, output.path)
+    print(printable(f"Wrote {output}"))
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    return run(lambda: report(args))

@@ -1,0 +1,53 @@
+"""Draw synthetic rows from a model, in the units of the data that it was fitted on."""
+
+import argparse
+from contextlib import suppress
+
+from daskgmm.commands.common import Parser, add_cluster_flags, add_run_flags, run
+
+EXAMPLES = """\
+examples:
+  daskgmm sample runs/events -n 1000 -o few.csv
+  daskgmm sample runs/events -n 1e9 --seed 7 -o synthetic.zarr"""
+MOST_ROWS = 10**12
+
+
+def row_count(text: str) -> int:
+    count = 0.0
+    with suppress(ValueError):
+        count = float(text.replace(",", ""))
+    if not (1 <= count <= MOST_ROWS and count.is_integer()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {MOST_ROWS:.0e}")
+    return int(count)
+
+
+def build_parser() -> Parser:
+    parser = Parser("sample", "MODEL -n ROWS -o PATH [options]", __doc__, EXAMPLES)
+    parser.add_argument("model", metavar="MODEL", help="a run folder or a model.npz")
+    draw = parser.add_argument_group("rows")
+    draw.add_argument(
+        "-n", "--rows", type=row_count, required=True, metavar="ROWS", help="how many, such as 500 or 1e9"
+    )
+    draw.add_argument("--seed", type=int, default=0, help="gives the same rows on any cluster (default: 0)")
+    add_cluster_flags(parser, device=False)
+    add_run_flags(parser, "NAME.parquet, .zarr, .csv or .tsv, or NAME/ for a folder of Parquet files", required=True)
+    return parser
+
+
+def sample(args: argparse.Namespace) -> None:
+    from daskgmm.commands.writing import write
+    from daskgmm.storage.destination import Destination
+    from daskgmm.storage.model_file import load_model
+    from daskgmm.storage.samples import plan_samples
+
+    destination = Destination(args.output, args.overwrite)
+    source, columns = plan_samples(load_model(args.model), args.rows, args.seed, destination)
+    write(args, source, columns, True, destination, "sample")
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if args.seed < 0:
+        parser.error("--seed must be 0 or more")
+    return run(lambda: sample(args))
