@@ -1,7 +1,5 @@
 """The values that options take. It imports nothing, so that `--help` is instant."""
 
-ALGORITHMS = ("auto", "em")
-CRITERIA = ("bic", "aic", "icl", "heldout")
 DEVICES = ("cpu", "cuda")
 INIT_METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data", "linspace")
 MISSING_POLICIES = ("marginalize", "drop", "error")

@@ -9,9 +9,10 @@ import numpy as np
 
 from daskgmm.commands.cluster import Work
 from daskgmm.engine.plan import format_size
-from daskgmm.fitting import job
+from daskgmm.fitting import effort
+from daskgmm.fitting.fit import fits_in_sample, task_bytes
+from daskgmm.fitting.init.starts import covariance_from_variances
 from daskgmm.fitting.settings import Settings
-from daskgmm.fitting.starts import covariance_from_variances
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted
 from daskgmm.model.block import Block
@@ -24,8 +25,8 @@ def print_dry_run(args: argparse.Namespace, source: Source, settings: Settings) 
     if args.cluster_config is not None:
         from daskgmm.engine.cluster_config import load_config
 
-        load_config(args.cluster_config)  # A mistake in it is better found now than in a batch job.
-    small, plan = job.fits_in_sample(source, settings), Work(source, job.task_bytes(source, settings)).local_plan(args)
+        load_config(args.cluster_config)  # A mistake in it is better found now than in a batch
+    small, plan = fits_in_sample(source, settings), Work(source, task_bytes(source, settings)).local_plan(args)
     read, compute = _seconds_a_row(source, settings)
     facts: dict[str, Any] = {
         "n_rows": source.n_rows,
@@ -71,7 +72,7 @@ def _seconds_a_row(source: Source, settings: Settings) -> tuple[float, float]:
     read, compute, rng = (time.perf_counter() - began) / max(rows, 1), 0.0, np.random.default_rng(0)
     n_features = len(source.features)
     for shape in settings.shapes(n_features):
-        count, size = shape.n_components, int(np.clip(0.02 / shape.row_seconds(n_features), 1024, 200_000))
+        count, size = shape.n_components, int(np.clip(0.02 / effort.row_seconds(shape, n_features), 1024, 200_000))
         covariance = covariance_from_variances(shape, np.ones(n_features), rng)
         mixture = Mixture(shape.family, np.full(count, 1 / count), np.zeros((count, n_features)), covariance)
         block = Block(rng.standard_normal((size, n_features), source.dtype), range(size))

@@ -3,8 +3,9 @@
 import argparse
 from typing import Any
 
-from daskgmm.choices import ALGORITHMS, CRITERIA, INIT_METHODS, MISSING_POLICIES
+from daskgmm.choices import INIT_METHODS
 from daskgmm.commands.common import Parser, add_cluster_flags, add_data_flags, add_run_flags, run
+from daskgmm.options import DEFAULTS, OPTIONS
 
 EXAMPLES = """\
 examples:
@@ -37,6 +38,19 @@ def auto_or(kind: type) -> Any:
     return parse
 
 
+def add_option_flags(group: Any, title: str) -> None:
+    for name, option in OPTIONS.items():
+        if option.group == title:
+            if isinstance(option.kind, tuple):
+                values: dict[str, Any] = {"choices": option.kind}
+            else:
+                values = {"type": auto_or(option.kind) if DEFAULTS[name] is None else option.kind}
+            flag = "--" + (option.flag or name).replace("_", "-")
+            group.add_argument(
+                flag, dest=name, default=DEFAULTS[name], metavar=option.metavar, help=option.help, **values
+            )
+
+
 def build_parser() -> Parser:
     parser = Parser("fit", "DATA [-k K] [-o FOLDER] [options]", __doc__, EXAMPLES)
     parser.add_argument("data", nargs="?", metavar="DATA", help="a file, folder, glob or URL")
@@ -44,19 +58,11 @@ def build_parser() -> Parser:
 
     data = parser.add_argument_group("data")
     add_data_flags(data, "columns", "exclude", "feature_dim", "where", "transform", "missing_value")
-    data.add_argument(
-        "--missing",
-        choices=MISSING_POLICIES,
-        default="marginalize",
-        help="what to do about gaps (default: marginalize)",
-    )
+    add_option_flags(data, "data")
 
     roles = parser.add_argument_group("weights and labels")
     add_data_flags(roles, "weights", "counts", "labels", "unlabeled")
-    roles.add_argument("--unlabeled-weight", type=float, default=0.0, metavar="W", help="from 0 to 1 (default: 0)")
-    roles.add_argument(
-        "--shrinkage", type=auto_or(float), metavar="S", help="toward the pooled covariance (default: auto)"
-    )
+    add_option_flags(roles, "roles")
 
     model = parser.add_argument_group("model")
     model.add_argument(
@@ -73,26 +79,16 @@ def build_parser() -> Parser:
         metavar="TYPE",
         help="one or several of full (default), tied, diag, spherical, tied_diag, tied_spherical, factor",
     )
-    model.add_argument(
-        "--factors", type=auto_or(int), metavar="Q", help="for factor (default: features / 4, at most 10)"
-    )
-    model.add_argument("--criterion", choices=CRITERIA, default="bic", help="for choosing among models (default: bic)")
+    add_option_flags(model, "model")
 
     fitting = parser.add_argument_group("fitting (the defaults are auto)")
-    fitting.add_argument("--algorithm", choices=ALGORITHMS, default="auto", help="fewest passes, or textbook EM")
-    fitting.add_argument("--tol", type=auto_or(float), help="nats a row: the gain that remains, or em's last gain")
-    fitting.add_argument("--max-iter", type=auto_or(int), metavar="N", help="the most iterations on all the rows")
-    fitting.add_argument("--n-init", type=auto_or(int), metavar="N", help="the number of starts")
+    add_option_flags(fitting, "fitting")
     fitting.add_argument(
         "--init",
         default="auto",
         metavar="METHOD|MODEL",
         help=f"{', '.join(INIT_METHODS)}, or a run folder or model file",
     )
-    fitting.add_argument(
-        "--reg-covar", type=auto_or(float), metavar="V", help="add V to variances, in place of the floor"
-    )
-    fitting.add_argument("--seed", type=int, default=0, help="(default: 0)")
 
     add_cluster_flags(parser)
     output = add_run_flags(parser, "the run folder (default: under runs/, named after the data)")

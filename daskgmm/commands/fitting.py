@@ -7,6 +7,7 @@ import time
 from itertools import count
 from pathlib import PurePath
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from daskgmm.choices import INIT_METHODS
 from daskgmm.commands import demo
@@ -14,10 +15,11 @@ from daskgmm.commands.cluster import Work, open_client
 from daskgmm.commands.common import data_options, say
 from daskgmm.commands.dry_run import print_dry_run
 from daskgmm.errors import InputError
-from daskgmm.fitting import job
+from daskgmm.fitting.fit import fit, refuse_early, task_bytes
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.settings import Settings, start_from_model
 from daskgmm.kernels.devices import require_device
+from daskgmm.options import OPTIONS
 from daskgmm.report.results import print_results
 from daskgmm.report.watching import watch
 from daskgmm.report.writing import write_run_report
@@ -65,7 +67,7 @@ def fit_command(args: argparse.Namespace) -> None:
 def _open(data: str, args: argparse.Namespace) -> tuple[Source, Settings]:
     source = open_data(data, **data_options(args))
     settings = _settings(args, source)
-    job.refuse_early(source, settings)
+    refuse_early(source, settings)
     for notice in source.notices:
         say(args, notice)
     return source, settings
@@ -89,19 +91,13 @@ def _settings(args: argparse.Namespace, source: Source) -> Settings:
     start = None if args.init in INIT_METHODS else load_model(args.init)
     counts = (start.mixture.n_components,) if start else (1,) if source.labelled else tuple(range(1, 11))
     types = [name for names in args.covariance or () for name in names.split(",")]
-    default_type = start.mixture.family.name if start else "factor" if args.factors else "full"
-    if args.factors and types and "factor" not in types:
+    default_type = start.mixture.family.name if start else "factor" if args.n_factors else "full"
+    if args.n_factors and types and "factor" not in types:
         raise InputError("--factors needs --covariance factor.")
     if not source.labelled and (args.unlabeled_weight or args.unlabeled is not None or args.shrinkage is not None):
         raise InputError("--unlabeled, --unlabeled-weight and --shrinkage need --labels.")
-    shared = ("criterion", "algorithm", "tol", "max_iter", "n_init", "reg_covar", "seed", "missing", "device")
-    settings = Settings(
-        args.components or counts,
-        tuple(types or [default_type]),
-        args.factors,
-        init="auto" if start else args.init,
-        **{name: getattr(args, name) for name in (*shared, "shrinkage", "unlabeled_weight")},
-    )
+    options: dict[str, Any] = {name: getattr(args, name) for name in OPTIONS} | {"init": "auto" if start else args.init}
+    settings = Settings(args.components or counts, tuple(types or [default_type]), **options)
     return start_from_model(settings, start, source.features) if start else settings
 
 
@@ -117,8 +113,8 @@ def _fit(args: argparse.Namespace, source: Source, settings: Settings, folder: R
     if resume is not None:
         say(args, f"Resuming {folder} after pass {resume.passes}.")
     with (
-        open_client(args, Work(source, job.task_bytes(source, settings))) as client,
+        open_client(args, Work(source, task_bytes(source, settings))) as client,
         checkpoint,
         watch(source, client, show=not args.quiet) as watchers,
     ):
-        return job.fit(source, settings, client=client, listeners=[checkpoint, *watchers], resume=resume, assess=True)
+        return fit(source, settings, client=client, listeners=[checkpoint, *watchers], resume=resume, assess=True)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from inspect import signature
 from numbers import Integral
 from typing import Any, Self
 
@@ -15,9 +16,10 @@ from sklearn.utils import check_random_state
 from daskgmm.engine.reader import Reader, active_client
 from daskgmm.estimators.attributes import VIEWS, FittedArray, model_from_arrays
 from daskgmm.estimators.outputs import apply_to, fill_gaps
-from daskgmm.fitting import job
+from daskgmm.fitting import effort
 from daskgmm.fitting.diagnostics import not_converged
 from daskgmm.fitting.events import Listener
+from daskgmm.fitting.fit import fit
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.settings import Settings, Shape
 from daskgmm.inference.scoring import Scorer
@@ -25,6 +27,7 @@ from daskgmm.kernels.devices import require_device
 from daskgmm.model.block import Block
 from daskgmm.model.families import family_named
 from daskgmm.model.fitted import FittedModel
+from daskgmm.options import DEFAULTS, OPTIONS
 from daskgmm.sources.opening import open_for_model
 from daskgmm.sources.source import Source
 from daskgmm.storage.archive import Location
@@ -59,7 +62,7 @@ def run_fit(source: Source, settings: Settings, show_every: int, checkpoint: Loc
             from daskgmm.report.watching import watch
 
             listeners += stack.enter_context(watch(source, client, show=bool(show_every), interval=show_every or 1))
-        outcome = job.fit(source, settings, client=client, listeners=listeners, resume=resume)
+        outcome = fit(source, settings, client=client, listeners=listeners, resume=resume)
     if checkpoint is not None:
         Checkpoint.remove(checkpoint)
     for text in (*source.notices, *outcome.warnings):
@@ -101,28 +104,26 @@ class FittedMixture(BaseEstimator):
         return tags
 
     def _shared_settings(self, source: Source) -> dict[str, Any]:
-        parameters = vars(self)
+        """Keywords for `Settings`, from the parameters that this estimator has."""
+        own = vars(self)
+        given = {name: own[key] for name, option in OPTIONS.items() if (key := option.parameter or name) in own}
         return {
-            **{name: unless_auto(parameters[name]) for name in ("tol", "reg_covar", "max_iter", "n_init", "n_factors")},
-            **{name: parameters[name] for name in ("algorithm", "device")},
-            "components": (parameters["n_components"],),
-            "covariance_types": (parameters["covariance_type"],),
+            **{name: unless_auto(value) if DEFAULTS[name] is None else value for name, value in given.items()},
+            "components": (own["n_components"],),
+            "covariance_types": (own["covariance_type"],),
             "missing": source.missing or self.missing,
-            "seed": seed_from(parameters["random_state"]),
+            "seed": seed_from(own["random_state"]),
         }
 
-    @staticmethod
-    def _stored(model: FittedModel) -> dict[str, Any]:
-        """The parameters, common to both estimators, that a model was fitted with."""
-        settings, names = (
-            model.facts.get("settings", {}),
-            ("tol", "reg_covar", "max_iter", "n_init", "algorithm", "missing"),
-        )
+    @classmethod
+    def _stored(cls, model: FittedModel) -> dict[str, Any]:
+        """This estimator's parameters that a model was fitted with. The device is for each machine to choose."""
+        settings = model.facts.get("settings", {})
+        stored = {option.parameter or name: settings.get(name) for name, option in OPTIONS.items() if name != "device"}
         return {
-            **{name: settings[name] for name in names if settings.get(name) is not None},
+            **{name: stored[name] for name in signature(cls).parameters if stored.get(name) is not None},
             "covariance_type": model.mixture.family.name,
             "n_factors": model.mixture.n_factors or "auto",
-            "random_state": settings.get("seed"),
         }
 
     def _adopt(self, model: FittedModel, passes: int = 0) -> Self:
@@ -150,7 +151,7 @@ class FittedMixture(BaseEstimator):
     def _open(self, X: Any, **options: Any) -> Source:
         require_device(self.device)
         model = self._model
-        thread_rows = max(int(_THREAD_SECONDS / Shape.of(model.mixture).row_seconds(len(model.features))), 128)
+        thread_rows = max(int(_THREAD_SECONDS / effort.row_seconds(Shape.of(model.mixture), len(model.features))), 128)
         return open_for_model(X, model.features, who=type(self).__name__, thread_rows=thread_rows, **options)
 
     def _column(self, name: str, **asked: Any) -> Column:

@@ -109,10 +109,7 @@ class GaussianDiscriminant(ClassifierMixin, FittedMixture):
         source = open_data(X, labels=_as_labels(y), unlabeled=self.unlabeled, weights=sample_weight)
         if not source.labelled:
             raise InputError("GaussianDiscriminant requires y to be passed, but the target y is None. Give the labels.")
-        shrinkage = unless_auto(self.shrinkage or 0.0)
-        settings = Settings(
-            **self._shared_settings(source), shrinkage=shrinkage, unlabeled_weight=self.unlabeled_weight
-        )
+        settings = Settings(**self._shared_settings(source) | {"shrinkage": unless_auto(self.shrinkage or 0.0)})
         outcome = run_fit(source, settings, self.verbose and 10, self.checkpoint)
         facts = {**outcome.model.facts, "unlabeled": np.asarray(self.unlabeled).tolist()}
         return self._adopt(replace(outcome.model, facts=facts), outcome.state.passes)
@@ -129,11 +126,8 @@ class GaussianDiscriminant(ClassifierMixin, FittedMixture):
     @classmethod
     def from_model(cls, model: FittedModel) -> Self:
         """The estimator for a model from a file, with the settings that it was fitted under."""
-        settings = model.facts["settings"]
-        shrinkage = "auto" if settings["shrinkage"] is None else settings["shrinkage"]
-        own = {"shrinkage": shrinkage, "unlabeled_weight": settings["unlabeled_weight"]}
-        own["unlabeled"] = model.facts.get("unlabeled")
-        return cls(settings["components"][0], **own, **cls._stored(model))._adopt(model)
+        count = model.facts["settings"]["components"][0]
+        return cls(count, unlabeled=model.facts.get("unlabeled"), **cls._stored(model))._adopt(model)
 
     def _labeller(self) -> _Labeller:
         return _Labeller(self._column("component", components=True), self.classes_, int(self.priors_.argmax()))

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from daskgmm.errors import InputError
 from daskgmm.estimators.attributes import covariance_from_precisions, model_from_arrays
 from daskgmm.estimators.base import FittedMixture, run_fit, seed_from
-from daskgmm.fitting.criteria import information_criteria
+from daskgmm.fitting.selection import information_criteria
 from daskgmm.fitting.settings import GivenStart, Settings, start_from_model
 from daskgmm.inference.scoring import LikelihoodTotals
 from daskgmm.model.covariances import LowRank
@@ -125,9 +125,10 @@ class GaussianMixture(DensityMixin, FittedMixture):
         return self._adopt(outcome.model, outcome.state.passes)
 
     def _settings(self, source: Source) -> Settings:
-        settings = Settings(**self._shared_settings(source), init=self.init_params)
+        settings = Settings(**self._shared_settings(source))
         if self.warm_start and self.__sklearn_is_fitted__():
-            return start_from_model(settings, self._model, source.features)
+            model = self._model
+            return start_from_model(settings, model, source.features, self.lower_bound_ if self.lower_bounds_ else None)
         if self.weights_init is None and self.means_init is None and self.precisions_init is None:
             return settings
         family, shape, covariance = family_named(self.covariance_type), (self.n_components, len(source.features)), None
@@ -154,8 +155,7 @@ class GaussianMixture(DensityMixin, FittedMixture):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-density of the rows that have anything observed."""
-        log_likelihood, _, n_rows = self._totals(X, sample_weight)
-        return log_likelihood / n_rows
+        return self._means(X, sample_weight)[0]
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """The Bayesian information criterion; lower is better."""
@@ -170,20 +170,21 @@ class GaussianMixture(DensityMixin, FittedMixture):
         return self._criteria(X, sample_weight)["icl"]
 
     def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
-        log_likelihood, ambiguity, n_rows = self._totals(X, sample_weight)
+        log_likelihood, ambiguity, n_rows = self._means(X, sample_weight)
         return information_criteria(log_likelihood, ambiguity, self._n_parameters(), n_rows)
 
     def _n_parameters(self) -> int:
         return self._model.mixture.n_parameters
 
-    def _totals(self, X: Any, sample_weight: Any) -> tuple[float, float, float]:
+    def _means(self, X: Any, sample_weight: Any) -> tuple[float, float, float]:
+        """The mean log-likelihood, the mean ambiguity, and the effective rows."""
         source = self._open(X, weights=sample_weight)
         totals = self._total(source, LikelihoodTotals(self._model, self.device))
-        log_likelihood, ambiguity, weight, n_rows = totals.tolist()
-        if not n_rows:
+        log_likelihood, ambiguity, weight, squared_weight = totals.tolist()
+        if not weight:
             raise InputError("There are no rows to score (n_samples = 0). Check the data and its options.")
-        scale = n_rows / weight if source.weighting == "relative" else 1.0
-        return log_likelihood * scale, ambiguity * scale, weight * scale
+        n_rows = weight**2 / squared_weight if source.weighting == "relative" else weight
+        return log_likelihood / weight, ambiguity / weight, n_rows
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Rows in the user's units and their components, grouped by component as scikit-learn's are."""
@@ -198,8 +199,7 @@ class GaussianMixture(DensityMixin, FittedMixture):
     @classmethod
     def from_model(cls, model: FittedModel) -> Self:
         """The estimator for a model from a file, with the settings that it was fitted under."""
-        method = model.facts.get("settings", {}).get("init", "auto")
-        return cls(model.mixture.n_components, init_params=method, **cls._stored(model))._adopt(model)
+        return cls(model.mixture.n_components, **cls._stored(model))._adopt(model)
 
     @classmethod
     def from_parameters(

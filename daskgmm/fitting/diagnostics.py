@@ -4,23 +4,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from daskgmm.fitting.criteria import criteria_of, leader
+from daskgmm.fitting.em.stopping import CAPPED, STALLED, TROUBLE
 from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.selection import criteria_of, leader
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import Track
-from daskgmm.fitting.stopping import CAPPED, TROUBLE
 from daskgmm.model.covariances import Dense
 from daskgmm.model.mixture import Mixture
 from daskgmm.text import listing
 
 _MOST_LISTED = 6
-_ON_FLOOR = 1.02
+_ON_FLOOR = 1.02  # times the floor
+_NO_ROWS = 1e-3
+_WELL_ABOVE_FLOOR = 25  # times: five deviations
 
 
-def warnings_about(track: Track, mixture: Mixture, problem: Problem) -> list[str]:
-    """`mixture` is the track's, with its components as the user will see them numbered."""
-    floor = track.regularizer.floor_for(mixture.family)
-    limit = _ON_FLOOR * (np.full(mixture.n_features, track.regularizer.added) if floor is None else floor)
+def warnings_about(mixture: Mixture, problem: Problem) -> list[str]:
+    """`mixture` has its components as the user will see them numbered."""
+    floor = problem.objective.floor_for(mixture.family)
+    limit = _ON_FLOOR * (np.full(mixture.n_features, problem.objective.added) if floor is None else floor)
     return [
         *_too_few_rows(mixture, problem),
         *_floors(limit, mixture, problem),
@@ -40,6 +42,11 @@ def _columns(chosen: np.ndarray, problem: Problem) -> str:
 def not_converged(track: Track) -> Iterator[str]:
     if track.status == CAPPED:
         yield f"The fit did not converge: it reached the iteration cap of {track.n_iter}. Raise max_iter to go further."
+    if track.status == STALLED:
+        yield (
+            "The fit did not converge: an EM step lowered the likelihood, so these are the best parameters before it. "
+            "Use float64 data, leave out collinear columns, or use fewer components."
+        )
     if track.status == TROUBLE:
         yield (
             "The fit did not converge: a covariance became singular, so these are the last sound parameters. "
@@ -49,7 +56,7 @@ def not_converged(track: Track) -> Iterator[str]:
 
 def _too_few_rows(mixture: Mixture, problem: Problem) -> Iterator[str]:
     rows = mixture.weights * problem.population
-    if (empty := rows < 1e-3).any():
+    if (empty := rows < _NO_ROWS).any():
         yield f"{_components(np.flatnonzero(empty))}: no rows. Are there so many distinct rows? Lower K."
     supporting = np.array([problem.population]) if mixture.family.tied else rows[~empty]
     if (
@@ -68,13 +75,13 @@ def _floors(limit: np.ndarray, mixture: Mixture, problem: Problem) -> Iterator[s
     constant = survey.low == survey.high
     if constant.any():
         yield f"Constant columns say nothing about clusters: {_columns(constant, problem)}."
-    occupied = mixture.weights * problem.population >= 1e-3
+    occupied = mixture.weights * problem.population >= _NO_ROWS
     pinned = (mixture.variances <= limit) & ~constant & occupied[:, None]
     components = np.flatnonzero(pinned.any(1))
     for component in components[:_MOST_LISTED]:
         mean = mixture.means[component]
         values, above = features.inverse(np.array([mean, mean + np.sqrt(mixture.variances[component])]))
-        digits = -np.round(np.log10(np.maximum(above - values, 1e-300)) + 0.1).astype(int)
+        digits = -np.round(np.log10(np.maximum(above - values, np.finfo(float).tiny)) + 0.1).astype(int)
         places = (
             f"{features.names[j]} = {round(float(values[j]), digits[j]):z.10g}"
             for j in np.flatnonzero(pinned[component])
@@ -93,7 +100,7 @@ def _collinear(limit: np.ndarray, mixture: Mixture, problem: Problem) -> Iterato
     scaled = pooled / np.sqrt(limit) / np.sqrt(limit)[:, None]
     values, vectors = np.linalg.eigh(scaled)
     # A column takes part in such a direction if it alone would spread along it well beyond the floor.
-    involved = (vectors[:, values < 1.5] ** 2).sum(1) * scaled.diagonal() > 25
+    involved = (vectors[:, values < 2] ** 2).sum(1) * scaled.diagonal() > _WELL_ABOVE_FLOOR
     if involved.sum() > 1:
         yield f"Columns {_columns(involved, problem)} are collinear, to within the variance floor. Leave one out."
 
@@ -114,5 +121,5 @@ def passed_over(tracks: tuple[Track, ...], problem: Problem) -> Iterator[str]:
         if Shape.of(lowest) != Shape.of(leader(tracks, problem).mixture):
             yield (
                 f"{lowest.n_components} {lowest.family.name} components have a lower {name.upper()}, but were passed "
-                "over: they owe it to components on a handful of rows."
+                "over: they owe it to components on a handful of rows, or on single rounded values."
             )

@@ -14,7 +14,7 @@ class Standing:
     log_likelihood: float  # mean per row
     criterion: float  # lower is better
     weights: tuple[float, ...]
-    status: str  # "running", "converged", "iteration cap", "numerical trouble" or "dropped"
+    status: str  # "running", "converged", "iteration cap", "stalled", "numerical trouble" or "dropped"
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from daskgmm import __version__
-from daskgmm.fitting.criteria import criteria_of, criterion_of, leader
 from daskgmm.fitting.diagnostics import not_converged, passed_over, warnings_about
+from daskgmm.fitting.em.stopping import CONVERGED
 from daskgmm.fitting.problem import Problem
-from daskgmm.fitting.settings import Shape
+from daskgmm.fitting.selection import best_of_each, criteria_of, criterion_of, leader
 from daskgmm.fitting.state import FitState, Track
-from daskgmm.fitting.stopping import CONVERGED
 from daskgmm.inference.calibration import calibrated
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
@@ -47,7 +46,7 @@ class Outcome:
 
     @cached_property
     def warnings(self) -> list[str]:
-        about_fit = [*not_converged(self.track), *warnings_about(self.track, self.mixture, self.problem)]
+        about_fit = [*not_converged(self.track), *warnings_about(self.mixture, self.problem)]
         return [*self.state.warnings, *about_fit, *passed_over(self.state.tracks, self.problem)]
 
     @cached_property
@@ -57,38 +56,39 @@ class Outcome:
             "settings": problem.settings.describe(),
             "converged": track.status == CONVERGED,
             "n_iter": track.n_iter,
-            "log_likelihood": problem.total(track.evaluation.point.score),
+            "log_likelihood": self._log_likelihood(track),
             "history": [problem.in_user_units(score) for score in track.history],
-            "shrinkage": {"pooling": track.regularizer.pooling, "decorrelation": track.regularizer.decorrelation},
+            "shrinkage": dict(zip(("pooling", "decorrelation"), problem.shrinkage, strict=True)),
         }
         model = FittedModel(self.mixture, survey.features, survey.classes, None, facts)
         incomplete = self.mixture.n_components * survey.n_incomplete / survey.n_rows
         rows = problem.sample.head(int(_INCOMPLETE_CELLS / incomplete)) if incomplete else problem.sample
         if self.worst is not None:
-            rows = rows.with_exact(self.worst, problem.population, survey.weight)
+            rows = rows.with_exact(self.worst, survey.weight)
         return calibrated(model, rows.block)
 
     @cached_property
     def candidates(self) -> list[dict[str, Any]]:
         """A row for each model that was tried; of several starts, the best."""
-        problem, best = self.problem, dict[Shape, Track]()
-        for track in self.state.tracks:
-            shape = Shape.of(track.mixture)
-            best[shape] = leader((best[shape], track), problem) if shape in best else track
-        least = min(criterion_of(track, problem) for track in best.values())
+        problem = self.problem
+        best = best_of_each(self.state.tracks, problem)
+        least = min(criterion_of(track, problem) for track in best)
         return [
             {
-                "n_components": shape.n_components,
-                "covariance_type": shape.family.name,
-                "n_parameters": track.mixture.n_parameters,
-                "log_likelihood": problem.total(track.evaluation.point.score),
+                "n_components": track.mixture.n_components,
+                "covariance_type": track.mixture.family.name,
+                "n_parameters": problem.objective.n_parameters(track.mixture),
+                "log_likelihood": self._log_likelihood(track),
                 **criteria_of(track, problem),
                 "behind": criterion_of(track, problem) - least,
                 "status": track.status,
                 **(track.agreement._asdict() if track.agreement else {}),
             }
-            for shape, track in best.items()
+            for track in best
         ]
+
+    def _log_likelihood(self, track: Track) -> float:
+        return self.problem.population * self.problem.in_user_units(track.evaluation.point.score)
 
     def summary(self) -> dict[str, Any]:
         """JSON-ready. docs/model-file.md lists the fields."""
@@ -99,14 +99,14 @@ class Outcome:
             "n_rows": survey.n_rows,
             "n_skipped": survey.n_skipped,
             "n_incomplete": survey.n_incomplete,
-            "effective_rows": self.problem.population,
+            "effective_rows": self.problem.effective_rows,
             "n_features": mixture.n_features,
             "features": list(survey.features.names),
             "transforms": {name: str(transform) for name, transform in survey.features.transforms.items()},
             "n_components": mixture.n_components,
             "covariance_type": mixture.family.name,
             "n_factors": mixture.n_factors,
-            "n_parameters": mixture.n_parameters,
+            "n_parameters": self.problem.objective.n_parameters(mixture),
             **{name: facts[name] for name in ("log_likelihood", "converged", "n_iter", "history", "settings")},
             **criteria_of(self.track, self.problem),
             "status": self.track.status,

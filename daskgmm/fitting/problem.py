@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from daskgmm.fitting.floor import ColumnScales, column_scales
-from daskgmm.fitting.points import Rows
-from daskgmm.fitting.sampling import held_out_rows
+from daskgmm.fitting.init.starts import Starter
+from daskgmm.fitting.rows import Rows
 from daskgmm.fitting.settings import Settings, Shape
-from daskgmm.fitting.starts import Starter
-from daskgmm.fitting.survey import Survey
+from daskgmm.fitting.survey.floor import ColumnScales, column_scales
+from daskgmm.fitting.survey.sampling import held_out_rows
+from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
-from daskgmm.model.mstep import Regularizer
+from daskgmm.model.objective import Objective
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,19 +21,40 @@ class Problem:
     """
     Attributes
     ----------
-    population : the N of the criteria. Counts add to it; relative weights are rescaled to a mean of 1.
+    weighting : the source's: None, "relative" or "counts".
     holding_out : whether some rows are kept from the fit in order to judge it.
+    shrinkage : a classifier's pooling and decorrelation.
     """
 
     settings: Settings
     survey: Survey
-    population: float
+    weighting: str | None
     holding_out: bool = False
+    shrinkage: tuple[float, ...] = (0.0, 0.0)
+
+    @property
+    def population(self) -> float:
+        """The rows that a total log-likelihood is of. Counts add to it; relative weights are scaled to a mean of 1."""
+        return self.survey.n_rows if self.weighting == "relative" else self.survey.weight
+
+    @property
+    def effective_rows(self) -> float:
+        """The N of the criteria and of a prior."""
+        survey = self.survey
+        return survey.weight**2 / survey.squared_weight if self.weighting == "relative" else survey.weight
+
+    @cached_property
+    def objective(self) -> Objective:
+        """The same for every candidate."""
+        if self.settings.reg_covar is not None:
+            return Objective(self.effective_rows, None, float(self.settings.reg_covar), *self.shrinkage)
+        return Objective(self.effective_rows, self.scales.floor, 0.0, *self.shrinkage)
 
     @cached_property
     def sample(self) -> Rows:
-        block = self.survey.sample
-        return Rows(block, self.population if self.survey.holds_every_row else len(block), self.settings.device)
+        return Rows(
+            self.survey.sample, self.survey.holds_every_row and self.weighting == "counts", self.settings.device
+        )
 
     @cached_property
     def training(self) -> Rows:
@@ -42,37 +64,28 @@ class Problem:
         block = self.sample.block
         return replace(self.sample, block=block.take(np.flatnonzero(~held_out_rows(block, self.settings.seed))))
 
-    @cached_property
-    def scales(self) -> ColumnScales:
-        survey, most, n_classes = self.survey, max(self.settings.components), len(self.survey.classes)
-        return column_scales(
-            survey.sample, survey.low, survey.high, most * max(n_classes, 1), most > 1 or not n_classes
-        )
-
-    @cached_property
-    def regularizer(self) -> Regularizer:
-        """The same for every candidate, before a classifier's shrinkage."""
-        if self.settings.reg_covar is not None:
-            return Regularizer(added=float(self.settings.reg_covar))
-        return Regularizer(floor=self.scales.floor)
-
-    def starter(self, block: Block, shape: Shape, regularizer: Regularizer) -> Starter:
-        return Starter(block, shape, regularizer, self.survey.low, lambda: self.scales.spread)
-
     @property
     def training_weight(self) -> float:
         return self.survey.weight * self.training.weight / self.sample.weight
 
-    @property
-    def single_precision(self) -> bool:
-        return self.survey.sample.rows.dtype == np.float32
+    @cached_property
+    def scales(self) -> ColumnScales:
+        most = max(self.settings.components)
+        n_classes = len(self.survey.classes)
+        collapsible = most > 1 or not n_classes
+        return column_scales(self.survey, most * max(n_classes, 1), collapsible, self.weighting == "counts")
+
+    def shrunk(self, shrinkage: tuple[float, ...]) -> Self:
+        return self if shrinkage == self.shrinkage else replace(self, shrinkage=shrinkage)
+
+    def on_all_rows(self) -> Self:
+        return replace(self, holding_out=False) if self.holding_out else self
+
+    def starter(self, block: Block, shape: Shape, objective: Objective) -> Starter:
+        return Starter(block, shape, objective, self.survey.low, lambda: self.scales.spread)
 
     def in_user_units(self, score: float) -> float:
         return float(score + self.survey.log_jacobian / self.survey.weight)
-
-    def total(self, score: float) -> float:
-        """The log-likelihood of all the rows, from its mean in the model's units."""
-        return self.population * self.in_user_units(score)
 
     def rng(self, *purpose: int) -> np.random.Generator:
         """A stream of its own for each purpose, so that none depends on what ran before."""

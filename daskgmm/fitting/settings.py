@@ -1,22 +1,21 @@
 """Everything that decides a fit, other than the data."""
 
-import math
 from dataclasses import dataclass, replace
 from hashlib import sha256
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskgmm.choices import ALGORITHMS, CRITERIA, INIT_METHODS, MISSING_POLICIES
 from daskgmm.errors import InputError
-from daskgmm.model.covariances import Covariance, Dense, fields_of
+from daskgmm.model.covariances import Covariance, fields_of
 from daskgmm.model.families import Family, family_named
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
+from daskgmm.options import Option, Options
 
 MOST_COMPONENTS = 65_536
+_FEATURES_A_FACTOR, _MOST_FACTORS = 4, 10  # By default. Each factor costs about as much as a diagonal covariance.
 
 
 class Shape(NamedTuple):
@@ -30,19 +29,6 @@ class Shape(NamedTuple):
     def of(cls, mixture: Mixture) -> "Shape":
         return cls(mixture.family, mixture.n_components, mixture.n_factors)
 
-    def row_seconds(self, n_features: int) -> float:
-        """A model of one row's E-step on one core. Effort is budgeted by it, not a clock, so fits are reproducible."""
-        partners: float = n_features if self.family.form is Dense else 5 * self.n_factors
-        partners /= self.n_components if self.family.tied else 1  # A tied covariance whitens each row once.
-        return 1e-9 * (n_features + self.n_components * (0.6 + n_features * (0.1 + 0.02 * partners)))
-
-    def rows_needed(self, n_features: int) -> int:
-        """Enough to estimate it from."""
-        return 5 * self.n_components * max(self.family.rows_needed(n_features, self.n_factors), 4)
-
-    def n_parameters(self, n_features: int) -> int:
-        return self.family.n_parameters(self.n_components, n_features, self.n_factors)
-
 
 class GivenStart(NamedTuple):
     """Starting parameters from the user; the start method supplies any that are None."""
@@ -51,46 +37,25 @@ class GivenStart(NamedTuple):
     means: np.ndarray | None = None
     covariance: Covariance | None = None
     features: Features | None = None  # whose units the parameters are in, if they are a model's
+    log_likelihood: float | None = None  # per row, before the last M-step of the fit that this one goes on from
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
-    """None stands for "auto". For a classifier, `components` counts those of each class."""
+class Settings(Options):
+    """The options, and the models to fit. For a classifier, `components` counts those of each class."""
 
     components: tuple[int, ...] = (1,)
     covariance_types: tuple[str, ...] = ("full",)
-    n_factors: int | None = None
-    criterion: str = "bic"
-    algorithm: str = "auto"
-    tol: float | None = None
-    max_iter: int | None = None
-    n_init: int | None = None
-    init: str = "auto"
     start: GivenStart | None = None
-    reg_covar: float | None = None
-    seed: int = 0
-    missing: str = "marginalize"
-    device: str = "cpu"
-    shrinkage: float | None = None
-    unlabeled_weight: float = 0.0
 
     def __post_init__(self) -> None:
         if not self.components or not self.covariance_types:
             raise InputError("There is no model to fit. Give at least one number of components and covariance type.")
         for count in self.components:
-            _require_number("n_components", count, Integral, 1, MOST_COMPONENTS)
+            Option(int, 1, MOST_COMPONENTS).check("n_components", count)
         for name in self.covariance_types:
             family_named(name)
-        _require_choice("criterion", self.criterion, CRITERIA)
-        _require_choice("algorithm", self.algorithm, ALGORITHMS)
-        _require_choice("the start method", self.init, INIT_METHODS)
-        _require_choice("missing", self.missing, MISSING_POLICIES)
-        _require_number("the seed", self.seed, Integral, 0, 2**64 - 1)
-        _require_number("unlabeled_weight", self.unlabeled_weight, Real, 0, 1)
-        optional = {"n_factors": (Integral, 1), "max_iter": (Integral, 0), "n_init": (Integral, 1)}
-        for name, rule in (optional | {"tol": (Real, 0), "reg_covar": (Real, 0), "shrinkage": (Real, 0, 1)}).items():
-            if getattr(self, name) is not None:
-                _require_number(name, getattr(self, name), *rule)
+        super().__post_init__()
         if self.start is not None and len(self.components) * len(self.covariance_types) > 1:
             raise InputError("A starting model has one shape. Give a single number of components and covariance type.")
 
@@ -100,7 +65,7 @@ class Settings:
         return self.start is None and self.init == "auto"
 
     def shapes(self, n_features: int) -> list[Shape]:
-        factors = self.n_factors or max(1, min(10, n_features // 4))
+        factors = self.n_factors or max(1, min(_MOST_FACTORS, n_features // _FEATURES_A_FACTOR))
         if "factor" in self.covariance_types and factors > n_features:
             raise InputError(f"{factors} factors cannot come from {n_features} features. Ask for fewer factors.")
         return [
@@ -116,13 +81,15 @@ class Settings:
         }
         described |= {"components": list(map(int, self.components)), "covariance_types": list(self.covariance_types)}
         if self.start is not None:
-            weights, means, covariance, _ = self.start
+            weights, means, covariance, *_ = self.start
             arrays = (weights, means, *(() if covariance is None else fields_of(covariance)))
             described["start"] = sha256(b"|".join(b"" if a is None else a.tobytes() for a in arrays)).hexdigest()[:16]
         return described
 
 
-def start_from_model(settings: Settings, model: FittedModel, features: Features) -> Settings:
+def start_from_model(
+    settings: Settings, model: FittedModel, features: Features, log_likelihood: float | None = None
+) -> Settings:
     """The settings, starting from a model of the same shape and features."""
     mixture, theirs = model.mixture, model.features
     kinds = [{name: str(transform) for name, transform in each.transforms.items()} for each in (theirs, features)]
@@ -138,16 +105,6 @@ def start_from_model(settings: Settings, model: FittedModel, features: Features)
             f"The starting model has {mixture.n_components} components with covariance type {mixture.family.name}. "
             "Ask for the same, or start afresh."
         )
-    return replace(settings, start=GivenStart(mixture.weights, mixture.means, mixture.covariance, theirs))
-
-
-def _require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
-
-
-def _require_number(name: str, value: Any, kind: type, least: float, most: float = math.inf) -> None:
-    number: Any = value
-    if not isinstance(value, kind) or not least <= number <= most or math.isinf(number):
-        limits = f"of at least {least}" if math.isinf(most) else f"from {least} to {most:,}"
-        raise InputError(f"{name} is {value!r}. Give a {'whole ' if kind is Integral else ''}number {limits}.")
+    return replace(
+        settings, start=GivenStart(mixture.weights, mixture.means, mixture.covariance, theirs, log_likelihood)
+    )

@@ -1,16 +1,23 @@
 """All that a fit needs in order to go on, which is exactly what a checkpoint holds."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from daskgmm.fitting.correction import LEAST_DAMPING
-from daskgmm.fitting.points import Point
-from daskgmm.fitting.search import Agreement
-from daskgmm.fitting.stopping import RUNNING
-from daskgmm.fitting.survey import Survey
+import numpy as np
+
+from daskgmm.fitting.em.corrected import LEAST_DAMPING
+from daskgmm.fitting.em.stopping import RUNNING
+from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
 from daskgmm.model.mixture import Mixture
-from daskgmm.model.mstep import Regularizer
+from daskgmm.model.objective import Point
+
+
+class Agreement(NamedTuple):
+    starts: int
+    finalists: int  # those that did not collapse
+    agreeing: int  # finalists as good as the best
+    spread: float  # log-likelihood per row between the best and the worst finalist
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +28,14 @@ class Evaluation:
     ----------
     held_out : the log-likelihood of the held-out rows, which are then left out of all else.
     worst : the rows that it explains worst.
+    row_shares : (K,) when candidates compete under relative weights, the share of them in a component's typical row.
     """
 
     point: Point
     ambiguity: float = 0.0
     held_out: float | None = None
     worst: Block | None = None
+    row_shares: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,21 +44,24 @@ class Track:
 
     Attributes
     ----------
-    proposals : what the next pass is to evaluate.
+    proposals : what the next pass is to evaluate: the next step, and perhaps a longer one or a challenger.
     accepted : the proposal that was last kept.
     history : the mean log-likelihood at the start and after each iteration.
-    promised, remaining : the gain expected of the first proposal, and of all further iterations.
+    gains : the objective's latest gains under textbook EM.
+    promised, remaining : the gain expected of the next step, and of all further ones.
+    chances : the passes in which the last proposal may yet win, if it is a challenger.
     """
 
-    regularizer: Regularizer
     proposals: tuple[Mixture, ...]
     accepted: Evaluation | None = None
     status: str = RUNNING
     n_iter: int = 0
     history: tuple[float, ...] = ()
+    gains: tuple[float, ...] = ()
     damping: float = LEAST_DAMPING
     promised: float | None = None
     remaining: float | None = None
+    chances: int = 0
     agreement: Agreement | None = None
 
     @property
@@ -69,7 +81,7 @@ class FitState:
     ----------
     tracks : empty until the starts are made.
     final : under the held-out criterion, the winner's run on all the rows.
-    validation : a classifier's held-out accuracy, confusion table and shrinkage.
+    shrinkage, validation : a classifier's pooling and decorrelation; its held-out accuracy and confusion table.
     """
 
     survey: Survey
@@ -77,6 +89,7 @@ class FitState:
     tracks: tuple[Track, ...] = ()
     final: Track | None = None
     warnings: tuple[str, ...] = ()
+    shrinkage: tuple[float, ...] = (0.0, 0.0)
     validation: dict[str, Any] = field(default_factory=dict)
 
     @property

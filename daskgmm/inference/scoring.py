@@ -96,7 +96,7 @@ class Scorer:
 
 @dataclass(frozen=True)
 class LikelihoodTotals:
-    """Called on a block, gives its log-likelihood in the user's units, ambiguity, weight and count of scored rows."""
+    """Called on a block, gives its log-likelihood in the user's units, its ambiguity, and Σw and Σw² of scored rows."""
 
     model: FittedModel
     device: str = "cpu"
@@ -107,4 +107,4 @@ class LikelihoodTotals:
         if features.transforms:
             total += weighted_total(features.log_jacobian(block.rows), block.weights)
         weights = scored if block.weights is None else scored * block.weights
-        return np.array([total, result.ambiguity, weights.sum(), np.count_nonzero(weights)])
+        return np.array([total, result.ambiguity, weights.sum(), np.square(weights, dtype=float).sum()])

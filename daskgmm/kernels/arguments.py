@@ -73,7 +73,7 @@ class Results(NamedTuple):
     second: ndarray  # (K or 1, D padded, D padded), or (K, 1, D padded)
     sums: ndarray  # the first moments that go with `products`
     products: ndarray  # the factors' rows of the second moments of (x, factors), or a tied model's total scatter
-    only_best: bool  # nothing but `components` is wanted
+    only_best: bool  # nothing is exponentiated, so any `probabilities` are log-joint densities
 
 
 LIKELIHOOD, AMBIGUITY, UNSCORED = 0, 1, 2

@@ -88,7 +88,7 @@ def sweep(
         np.empty((len(rows), n_components), dtype) if wanted.probabilities else none,
         *moments,
         *products,
-        not (wanted.densities or wanted.probabilities or wanted.statistics),
+        wanted.log_joint or not (wanted.densities or wanted.probabilities or wanted.statistics),
     )
     arguments = (batch, terms, projection, scratch_for(layout, n_components, dtype), results)
     _entry_point(arguments)(*arguments)

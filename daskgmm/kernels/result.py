@@ -10,13 +10,20 @@ from daskgmm.model.statistics import Statistics
 
 
 class Wanted(NamedTuple):
-    """Without `densities`, the scores tell only which rows are unscored, and their totals nothing."""
+    """Without `densities`, the scores tell only which rows are unscored, and their totals nothing.
+
+    `log_joint` is set only in LOG_JOINT, which gives logs in `probabilities`, up to a constant in each row.
+    """
 
     statistics: bool = False
     components: bool = False
     probabilities: bool = False
     filled: bool = False
     densities: bool = True
+    log_joint: bool = False
+
+
+LOG_JOINT = Wanted(probabilities=True, densities=False, log_joint=True)
 
 
 @dataclass(eq=False)

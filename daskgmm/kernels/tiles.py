@@ -84,6 +84,8 @@ def _write_rows(scratch: Scratch, tile: Tile, level: float, results: Results) ->
     for t in range(tile.length if len(results.components) else 0):
         store(np.int32(at(per_row, BEST, t)), results.components, start + t)
     for t in range(tile.length if len(results.probabilities) else 0):
+        if results.only_best:
+            per_row[SCALE, t] = 1
         for k in range(len(scratch.shares)):
             store(at(scratch.shares, k, t) * at(per_row, SCALE, t), results.probabilities, start + t, k)
 

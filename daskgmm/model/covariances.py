@@ -65,6 +65,10 @@ class Dense:
     def to_matrices(self) -> np.ndarray:
         return self.matrices
 
+    def squared_distances(self, deviations: np.ndarray) -> np.ndarray:
+        """Mahalanobis, (n,), under a shared covariance."""
+        return np.square(deviations @ self.whiteners[0].T).sum(1)
+
     def draw(self, entry: int, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_normal((count, self.matrices.shape[1])) @ self.roots[entry].T
 
@@ -79,6 +83,11 @@ class Dense:
 
     def plus_diagonal(self, amount: float) -> Self:
         return type(self)(self.matrices + amount * np.eye(self.matrices.shape[1]))
+
+    def merged(self, other: Self, shares: np.ndarray, between: np.ndarray) -> Self:
+        """Entry by entry, shares·Σ + (1 - shares)·Σ' + bbᵀ, for `shares` (K,) and b in `between`, (K, D)."""
+        within = shares[:, None, None] * self.matrices + (1 - shares)[:, None, None] * other.matrices
+        return type(self)(within + between[:, :, None] * between[:, None, :])
 
     def clipped(self, floor: np.ndarray) -> Self:
         """The likeliest Σ with Σ - diag(floor) positive semi-definite, so EM stays monotone."""
@@ -111,11 +120,21 @@ class Diagonal:
     def log_determinants(self) -> np.ndarray:
         return _log_positive(self.variances).sum(1)
 
+    @property
+    def precision_diagonals(self) -> np.ndarray:
+        return 1 / self.variances
+
     def marginal(self, columns: np.ndarray) -> Self:
         return type(self)(self.variances[:, columns])
 
+    def merged(self, other: Self, shares: np.ndarray, between: np.ndarray) -> Self:
+        return type(self)(shares[:, None] * self.variances + (1 - shares)[:, None] * other.variances + between**2)
+
     def to_matrices(self) -> np.ndarray:
         return self.variances[:, :, None] * np.eye(self.variances.shape[1])
+
+    def squared_distances(self, deviations: np.ndarray) -> np.ndarray:
+        return (deviations**2 / self.variances).sum(1)
 
     def draw(self, entry: int, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_normal((count, self.variances.shape[1])) * np.sqrt(self.variances[entry])
@@ -166,8 +185,26 @@ class LowRank:
     def log_determinants(self) -> np.ndarray:
         return _log_positive(self.noise).sum(1) + self.inner.log_determinants
 
+    @cached_property
+    def regression(self) -> np.ndarray:
+        """Σ⁻¹W, which takes a centred row to its expected factors."""
+        return self.gains @ self.inner.precisions
+
+    @property
+    def precision_diagonals(self) -> np.ndarray:
+        return np.maximum(1 / self.noise - (self.projectors**2).sum(2), 1 / self.variances)
+
     def marginal(self, columns: np.ndarray) -> Self:
         return type(self)(self.loadings[:, columns], self.noise[:, columns])
+
+    def merged(self, other: Self, shares: np.ndarray, between: np.ndarray) -> Self:
+        """The strongest directions of the sum stay factors, and the rest joins the noise."""
+        count = self.loadings.shape[2]
+        own = shares[:, None, None]
+        noise = shares[:, None] * self.noise + (1 - shares)[:, None] * other.noise
+        stacked = np.dstack([np.sqrt(own) * self.loadings, np.sqrt(1 - own) * other.loadings, between])
+        rotated = stacked @ np.linalg.eigh(stacked.transpose(0, 2, 1) @ (stacked / noise[:, :, None]))[1]
+        return type(self)(rotated[:, :, -count:].copy(), noise + (rotated[:, :, :-count] ** 2).sum(2))
 
     def to_matrices(self) -> np.ndarray:
         return self.loadings @ self.loadings.transpose(0, 2, 1) + Diagonal(self.noise).to_matrices()

@@ -26,9 +26,14 @@ class Family:
             second, mass = second.sum(0, keepdims=True), mass.sum(keepdims=True)
         if self.form is Dense:
             return Dense(second / mass[:, None, None])
-        if self.spherical:
-            second = np.repeat(second.mean(1, keepdims=True), second.shape[1], axis=1)
-        return Diagonal(second / mass[:, None])
+        return self.project(Diagonal(second / mass[:, None]))
+
+    def project(self, covariance: Covariance) -> Covariance:
+        """The covariance of this family nearest to one of the same form."""
+        if not self.spherical:
+            return covariance
+        variances = covariance.variances
+        return Diagonal(np.repeat(variances.mean(1, keepdims=True), variances.shape[1], axis=1))
 
     def covariance_parameters(self, n_features: int, n_factors: int = 0) -> int:
         """Free parameters of one covariance; rotating the factors changes nothing."""

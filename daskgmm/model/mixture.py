@@ -47,6 +47,11 @@ class Mixture:
         return self.n_parameters / self.n_components
 
     @property
+    def classes(self) -> np.ndarray:
+        """(K,) the class of each component. Without labels there is a single class."""
+        return np.zeros(self.n_components, np.intp) if self.owners is None else self.owners
+
+    @property
     def variances(self) -> np.ndarray:
         """(K, D), whatever the family."""
         variances = self.covariance.variances
@@ -80,6 +85,18 @@ class Mixture:
             covariance = type(covariance)(*(array[components] for array in fields_of(covariance)))
         owners = None if self.owners is None else self.owners[components]
         return type(self)(self.family, self.weights[components], self.means[components], covariance, owners)
+
+    def joined(self, *others: Self) -> Self:
+        """These components and then the others', with their weights as they are. A tied covariance stays this one."""
+        parts = (self, *others)
+        covariance = self.covariance
+        if not self.family.tied:
+            fields = zip(*(fields_of(part.covariance) for part in parts), strict=True)
+            covariance = type(covariance)(*map(np.concatenate, fields))
+        weights = np.concatenate([part.weights for part in parts])
+        means = np.concatenate([part.means for part in parts])
+        owners = None if self.owners is None else np.concatenate([part.classes for part in parts])
+        return type(self)(self.family, weights, means, covariance, owners)
 
     def with_weights(self, weights: np.ndarray) -> Self:
         return replace(self, weights=weights / weights.sum())

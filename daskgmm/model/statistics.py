@@ -32,6 +32,19 @@ class Statistics:
         self.second = np.ascontiguousarray(self.second)
         self.latent = None if self.latent is None else np.ascontiguousarray(self.latent)
 
+    @classmethod
+    def stack(cls, parts: list[Self], pooled: bool) -> Self:
+        """The components of all the parts in turn. `pooled` sums their second moments, as a tied matrix needs."""
+        second = np.concatenate([part.second for part in parts])
+        latents = [part.latent for part in parts if part.latent is not None]
+        return cls(
+            np.concatenate([part.anchor for part in parts]),
+            np.concatenate([part.mass for part in parts]),
+            np.concatenate([part.first for part in parts]),
+            second.sum(0, keepdims=True) if pooled else second,
+            np.concatenate(latents) if latents else None,
+        )
+
     def __add__(self, other: Self) -> Self:
         other = other.about(self.anchor)
         latent = None if self.latent is None else self.latent + other.latent

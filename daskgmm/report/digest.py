@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from daskgmm.engine.threads import serial_blas, thread_map
-from daskgmm.fitting.sampling import head
+from daskgmm.fitting import effort
 from daskgmm.fitting.settings import Shape
+from daskgmm.fitting.survey.sampling import head
 from daskgmm.inference.anomalies import oddest_features
 from daskgmm.inference.scoring import anomaly_scores
 from daskgmm.kernels.estep import expect
@@ -62,7 +63,7 @@ def digest_without_data(model: FittedModel, features: Sequence[int] | None = Non
 
 def _affordable(block: Block, mixture: Mixture, seconds: float) -> Block:
     incomplete = np.isnan(block.rows[:1000]).any(1).sum() / 1000
-    row_seconds = Shape.of(mixture).row_seconds(mixture.n_features) * (1 + _GAP_COST * incomplete)
+    row_seconds = effort.row_seconds(Shape.of(mixture), mixture.n_features) * (1 + _GAP_COST * incomplete)
     return block.take(slice(max(int(seconds / row_seconds), 4 * _ODD_ROWS)))
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from daskgmm.engine.reader import Reader, active_client
 from daskgmm.errors import InputError
-from daskgmm.fitting.cleaning import Cleaner
-from daskgmm.fitting.sampling import standing_for
 from daskgmm.fitting.settings import Shape
-from daskgmm.fitting.survey import Surveyor
+from daskgmm.fitting.survey.cleaning import Cleaner
+from daskgmm.fitting.survey.sampling import standing_for
+from daskgmm.fitting.survey.tally import Surveyor
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
 from daskgmm.report import data_pictures, grid_pictures, model_pictures

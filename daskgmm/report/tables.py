@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from daskgmm.fitting.stopping import CAPPED, CONVERGED
+from daskgmm.fitting.em.stopping import CAPPED, CONVERGED, STALLED
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.report.components import colour, colours_of, heaviest, names_of, telling_features
@@ -37,7 +37,8 @@ def what_was_fitted(model: FittedModel) -> str:
 
 
 def ending(summary: Summary) -> str:
-    how = {CONVERGED: "Converged", CAPPED: "Reached the iteration cap"}.get(summary["status"], "Met numerical trouble")
+    endings = {CONVERGED: "Converged", CAPPED: "Reached the iteration cap", STALLED: "Stalled"}
+    how = endings.get(summary["status"], "Met numerical trouble")
     took = f" in {duration(summary['seconds'])}" if "seconds" in summary else ""
     return f"{how} after {counted(summary['n_iter'], 'iteration')} and {counted(summary['passes'], 'pass')}{took}"
 
@@ -50,7 +51,7 @@ def rows_used(summary: Summary) -> str:
 
 def likelihood(summary: Summary) -> str:
     total = summary["log_likelihood"]
-    return f"Log-likelihood {total:,.2f} ({total / summary['effective_rows']:.6f} a row), BIC {summary['bic']:,.2f}"
+    return f"Log-likelihood {total:,.2f} ({summary['history'][-1]:.6f} a row), BIC {summary['bic']:,.2f}"
 
 
 def criterion_used(summary: Summary) -> str:
@@ -62,14 +63,24 @@ def winner_of(summary: Summary) -> Summary:
 
 
 def agreement(summary: Summary) -> str:
-    """How far the winner's starts agree; nothing when there was only one."""
+    """How far the winner's starts agree; nothing when there was no search."""
     winner = winner_of(summary)
-    if winner.get("starts", 0) < 2:
+    if "finalists" not in winner:
         return ""
-    text = f"Of {winner['starts']} starts, the best {winner['finalists']} ran to the end"
+    if winner["finalists"] < 2:
+        return "Agreement between starts was not checked; --n-init asks for several."
     if winner["agreeing"] >= winner["finalists"]:
-        return text + (" and agree." if winner["finalists"] > 1 else ".")
-    return f"{text}: {winner['agreeing']} reached the best likelihood; the last was {winner['spread']:.2g} a row lower."
+        return f"All {winner['finalists']} starts agree."
+    return (
+        f"{winner['agreeing']} of {winner['finalists']} starts reached the best fit. "
+        f"The worst one's log-likelihood was lower by {winner['spread']:.2g} per row."
+    )
+
+
+def _agreeing(candidate: Summary) -> str:
+    if "finalists" not in candidate:
+        return ""
+    return f"{candidate['agreeing']} of {candidate['finalists']}" if candidate["finalists"] > 1 else "not checked"
 
 
 def candidate_table(summary: Summary, most: int) -> Table:
@@ -82,7 +93,7 @@ def candidate_table(summary: Summary, most: int) -> Table:
             candidate["covariance_type"],
             f"{candidate[criterion]:,.1f}",
             "best" if candidate is winner else f"+{candidate['behind']:,.1f}",
-            f"{candidate['agreeing']} of {candidate['finalists']}" if "agreeing" in candidate else "",
+            _agreeing(candidate),
             candidate["status"],
         ]
         for candidate in shown
@@ -90,7 +101,7 @@ def candidate_table(summary: Summary, most: int) -> Table:
     note = f"Candidates by {CRITERIA[criterion]}, where lower is better."
     if criterion == "heldout":
         note += " One row in five was held out, picked by a seeded hash; the winner was then fitted to all."
-    note += " Agreeing counts the starts run to the end that reached the best likelihood."
+    note += " Agreeing counts the starts that reached the best likelihood."
     note += f" These are the best {most} of {len(every)}; summary.json has all." * (len(every) > most)
     header = ["K", "covariance", CRITERIA[criterion], "behind", "agreeing", "status"]
     return Table(header, rows, note, marked=frozenset((shown.index(winner), column) for column in range(len(header))))

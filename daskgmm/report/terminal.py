@@ -2,8 +2,8 @@
 
 import time
 
+from daskgmm.fitting.em.stopping import RUNNING
 from daskgmm.fitting.events import Event, Iterated, Notice, PassFinished, PassStarted, PhaseStarted, Progress
-from daskgmm.fitting.stopping import RUNNING
 from daskgmm.report.progress import Meter
 from daskgmm.report.text import duration, speed
 

@@ -3,52 +3,66 @@
 import json
 import os
 import time
-from dataclasses import fields, is_dataclass
+from dataclasses import replace
+from functools import cache
+from inspect import signature
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from daskgmm.errors import InputError
 from daskgmm.fitting.events import Event, StateReached
-from daskgmm.fitting.points import Point
-from daskgmm.fitting.search import Agreement
 from daskgmm.fitting.settings import Settings
-from daskgmm.fitting.state import Evaluation, FitState, Track
-from daskgmm.fitting.survey import Survey
+from daskgmm.fitting.state import Agreement, Evaluation, FitState, Track
+from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
 from daskgmm.model.covariances import Dense, Diagonal, LowRank
 from daskgmm.model.families import FAMILIES, Family
 from daskgmm.model.features import Features, Transform
 from daskgmm.model.mixture import Mixture
-from daskgmm.model.mstep import Regularizer
+from daskgmm.model.objective import Point
 from daskgmm.model.statistics import Statistics
+from daskgmm.options import DEFAULTS
 from daskgmm.sources.files import locate, shown
 from daskgmm.sources.source import Source
 from daskgmm.storage.archive import Location, read_archive, write_archive
 from daskgmm.storage.atomic import remove_file
 
-# The only types that a checkpoint can name. Their field names are part of the format.
-_TYPES: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
+# The format: each kind of record, the class that holds it today, and its fields in the order of that class's arguments.
+# These names are fixed, whatever the classes come to be called. A field that a record lacks takes its default.
+_RECORDS: dict[str, tuple[Any, str]] = {
+    "run": (
         Track,
-        Evaluation,
-        Point,
-        Agreement,
+        "proposals accepted status n_iter history gains damping promised remaining chances agreement",
+    ),
+    "evaluation": (Evaluation, "point ambiguity held_out worst row_shares"),
+    "point": (Point, "mixture score statistics"),
+    "agreement": (Agreement, "starts finalists agreeing spread"),
+    "survey": (
         Survey,
-        Regularizer,
-        Statistics,
-        Mixture,
-        Dense,
-        Diagonal,
-        LowRank,
-        Block,
-        Features,
-        Transform,
-    )
+        "features n_rows n_skipped n_incomplete weight squared_weight low high log_jacobian sample classes "
+        "class_rows class_moments",
+    ),
+    "statistics": (Statistics, "anchor mass first second latent"),
+    "mixture": (Mixture, "family weights means covariance owners"),
+    "dense": (Dense, "matrices"),
+    "diagonal": (Diagonal, "variances"),
+    "lowrank": (LowRank, "loadings noise"),
+    "block": (Block, "rows positions weights labels classes kept skipped"),
+    "features": (Features, "names named transforms selection"),
+    "transform": (Transform, "kind scale shift"),
+    "state": (FitState, "survey passes tracks final warnings shrinkage validation"),
 }
+_KINDS = {holder: kind for kind, (holder, _) in _RECORDS.items()}
 _QUIET_SECONDS = 5.0
+
+
+@cache
+def _attributes(kind: str) -> dict[str, str]:
+    """From the format's name for each field to the class's."""
+    holder, names = _RECORDS[kind]
+    return dict(zip(names.split(), signature(holder).parameters, strict=True))
 
 
 def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -57,9 +71,9 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"array": name}
     if isinstance(value, Family):
         return {"family": value.name}
-    if type(value).__name__ in _TYPES:
-        names = [field.name for field in fields(value) if field.init] if is_dataclass(value) else value._fields
-        return {"type": type(value).__name__, "fields": {name: _encode(getattr(value, name), arrays) for name in names}}
+    if kind := _KINDS.get(type(value)):
+        fields = {name: _encode(getattr(value, attribute), arrays) for name, attribute in _attributes(kind).items()}
+        return {"record": kind, "fields": fields}
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
     if isinstance(value, tuple):
@@ -73,12 +87,36 @@ def _decode(stored: Any, arrays: dict[str, np.ndarray]) -> Any:
             return arrays[name]
         case {"family": name}:
             return FAMILIES[name]
-        case {"type": name, "fields": values}:
-            return _TYPES[name](**{key: _decode(value, arrays) for key, value in values.items()})
+        case {"record": kind, "fields": fields}:
+            attributes = _attributes(kind)
+            return _RECORDS[kind][0](**{attributes[name]: _decode(value, arrays) for name, value in fields.items()})
         case {"dict": items}:
             return {key: _decode(value, arrays) for key, value in items.items()}
         case {"tuple": items}:
             return tuple(_decode(item, arrays) for item in items)
+    return stored
+
+
+def _from_format_1(stored: Any) -> Any:
+    """Format 1 named records by their classes, kept a regularizer with each run, and had no squared weights."""
+    match stored:
+        case {"type": name, "fields": fields}:
+            fields = {key: _from_format_1(value) for key, value in fields.items() if key != "regularizer"}
+            if name == "Survey":  # As if the weights were even, which is what that fit assumed.
+                fields["squared_weight"] = fields["weight"] ** 2 / fields["n_rows"]
+            if name == "Track":
+                fields["gains"] = {"tuple": np.diff(fields["history"]["tuple"]).tolist()}
+            return {"record": "run" if name == "Track" else name.lower(), "fields": fields}
+        case {"dict": {"passes": _, "tracks": {"tuple": tracks}} as fields}:
+            fields = {key: _from_format_1(value) for key, value in fields.items()}
+            if tracks:
+                regularizer = tracks[0]["fields"]["regularizer"]["fields"]
+                fields["shrinkage"] = {"tuple": [regularizer["pooling"], regularizer["decorrelation"]]}
+            return {"record": "state", "fields": {**fields, "survey": None}}
+        case {"dict": items}:
+            return {"dict": {key: _from_format_1(value) for key, value in items.items()}}
+        case {"tuple": items}:
+            return {"tuple": [_from_format_1(item) for item in items]}
     return stored
 
 
@@ -107,7 +145,7 @@ class Checkpoint:
         """The state to resume from, if there is one. One from other data or settings is refused."""
         filesystem, location = locate(self._path)
         if filesystem.exists(location):
-            self._saved = FitState(**self._read(self._path), survey=self._read(self._survey_path))
+            self._saved = replace(self._read(self._path), survey=self._read(self._survey_path))
         return self._saved
 
     def __call__(self, event: Event) -> None:
@@ -128,7 +166,7 @@ class Checkpoint:
     def _save(self, state: FitState) -> None:
         if self._saved is None:
             self._write(self._survey_path, state.survey)
-        self._write(self._path, {name: value for name, value in vars(state).items() if name != "survey"})
+        self._write(self._path, replace(state, survey=cast(Survey, None)))
         self._saved, self._saved_at = state, time.monotonic()
 
     def _write(self, path: str, value: Any) -> None:
@@ -137,14 +175,15 @@ class Checkpoint:
 
     def _read(self, path: str) -> Any:
         header, arrays = read_archive(path, "checkpoint")
+        stored = DEFAULTS | header["identity"]  # An option that did not exist then had its default.
         differences = [
-            f"{name} was {header['identity'].get(name)!r} and is now {value!r}"
+            f"{name} was {stored.get(name)!r} and is now {value!r}"
             for name, value in self._identity.items()
-            if header["identity"].get(name) != value
+            if stored.get(name) != value
         ]
         if differences:
             raise InputError(
                 f"The checkpoint {shown(*locate(path))} is from another fit: {'; '.join(differences)}. "
                 "Repeat that fit to resume it, or start afresh: --overwrite, another folder, or delete the checkpoint."
             )
-        return _decode(header["value"], arrays)
+        return _decode(_from_format_1(header["value"]) if header["format_version"] == 1 else header["value"], arrays)

@@ -19,7 +19,7 @@ from daskgmm.model.block import Block
 from daskgmm.model.covariances import Dense
 from daskgmm.model.families import FAMILIES
 from daskgmm.model.mixture import Mixture
-from daskgmm.model.mstep import Regularizer, maximize
+from daskgmm.model.objective import Objective
 from tests import reference
 from tests.examples import random_mixture
 
@@ -77,7 +77,7 @@ def test_contract(family, gaps, weighted, labelled):
     block, mixture = make_case(1, family, (150, 4, 6), gaps, weighted, labelled)
     result, right = check_against_reference(block, mixture, 1e-10)
 
-    stepped = maximize(result.statistics, mixture, Regularizer())
+    stepped = Objective().maximize(result.statistics, mixture)
     if family != "factor":
         parameters = (stepped.weights, stepped.means, stepped.matrices())
         for got, wanted in zip(parameters, reference.m_step(right, mixture.means, family), strict=True):
@@ -85,13 +85,13 @@ def test_contract(family, gaps, weighted, labelled):
 
     for size in (1, 37):
         chunked = reduce(add, (expect(part, mixture, STATISTICS).statistics for part in block.split(size)))
-        assert_allclose(maximize(chunked, mixture, Regularizer()).matrices(), stepped.matrices(), atol=1e-10)
+        assert_allclose(Objective().maximize(chunked, mixture).matrices(), stepped.matrices(), atol=1e-10)
 
     likelihoods = []
     for _ in range(15):
         result = expect(block, mixture, STATISTICS)
         likelihoods.append(result.log_likelihood)
-        mixture = maximize(result.statistics, mixture, Regularizer(floor=np.full(6, 0.3)))
+        mixture = Objective(floor=np.full(6, 0.3)).maximize(result.statistics, mixture)
     assert np.diff(likelihoods[1:]).min() > -1e-9
     assert likelihoods[-1] > likelihoods[0] + 1
 
@@ -213,7 +213,7 @@ def test_nearly_collinear_float32_rows_keep_their_thin_direction():
     rows = (rng.normal(size=(4000, 2)) @ [[1, 1], [0, 1e-4]]).astype("f4")
     right = np.cov(rows.astype(float).T, bias=True)
     mixture = Mixture(FAMILIES["full"], np.ones(1), np.zeros((1, 2)), Dense(right[None]))
-    stepped = maximize(expect(Block(rows, range(4000)), mixture, STATISTICS).statistics, mixture, Regularizer())
+    stepped = Objective().maximize(expect(Block(rows, range(4000)), mixture, STATISTICS).statistics, mixture)
     assert_allclose(np.linalg.eigvalsh(stepped.matrices()[0]), np.linalg.eigvalsh(right), rtol=1e-5)
 
 

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from daskgmm import GaussianMixture, open_data, select_model
 from daskgmm.commands.demo import TRUTH
-from daskgmm.fitting import job, steps
+from daskgmm.fitting.em.stopping import remaining_gain
+from daskgmm.fitting.fit import fit
 from daskgmm.fitting.settings import Settings
-from daskgmm.fitting.stopping import remaining_gain
 from daskgmm.model.families import FAMILIES
 from tests import reference
 from tests.examples import blobs, random_mixture
@@ -77,10 +77,10 @@ def test_clusters_that_the_sample_misses_are_found():
     x = np.random.default_rng(4).standard_normal((4_000_000, 2), np.float32)
     x[:1_500_000, 0] += 10
     settings = Settings(components=(4,))
-    unsampled = np.setdiff1d(np.arange(3_000_000, 3_000_200), job.fit(open_data(x), Settings()).sample.positions)
+    unsampled = np.setdiff1d(np.arange(3_000_000, 3_000_200), fit(open_data(x), Settings()).sample.positions)
     x[unsampled[:40], 1] += 30
     x[unsampled[40:65], 1] -= 25
-    outcome = job.fit(open_data(x), settings)
+    outcome = fit(open_data(x), settings)
     assert abs(outcome.sample.rows[:, 1]).max() < 7
     assert_allclose(outcome.mixture.weights[2:] * len(x), [40, 25], rtol=1e-3)
     assert outcome.state.passes <= 10
@@ -90,14 +90,14 @@ def test_any_chunking_or_format_gives_the_same_sample_and_fit(demo_rows, tmp_pat
     zarr.create_array(tmp_path / "x.zarr", data=demo_rows, chunks=(7001, 1))
     pd.DataFrame(demo_rows, columns=["a", "b"]).to_parquet(tmp_path / "x.parquet", row_group_size=110_000)
     forms = [demo_rows, da.from_array(demo_rows, (250_000, 2)), tmp_path / "x.zarr", tmp_path / "x.parquet"]
-    first, *others = (job.fit(open_data(form), Settings(components=(3,))) for form in forms)
+    first, *others = (fit(open_data(form), Settings(components=(3,))) for form in forms)
     for other in others:
         assert_array_equal(other.sample.rows, first.sample.rows)
         assert_allclose(other.mixture.matrices(), first.mixture.matrices(), rtol=1e-7)
 
 
 def test_the_seed_changes_the_sample(demo_rows):
-    first, second = (job.fit(open_data(demo_rows), Settings(seed=seed)).sample.positions for seed in (0, 1))
+    first, second = (fit(open_data(demo_rows), Settings(seed=seed)).sample.positions for seed in (0, 1))
     assert_allclose(np.isin(first, second).mean(), 1 / 3, atol=0.01)
     assert_allclose(np.histogram(first, 6)[0], len(first) / 6, rtol=0.03)
 
@@ -105,7 +105,7 @@ def test_the_seed_changes_the_sample(demo_rows):
 def test_a_survey_that_comes_up_short_is_repeated():
     x = np.full((1_000_000, 1), np.nan)
     x[::1000, 0] = np.arange(1000)
-    outcome = job.fit(open_data(x), Settings())
+    outcome = fit(open_data(x), Settings())
     assert (len(outcome.sample), outcome.state.passes, outcome.summary()["n_skipped"]) == (1000, 2, 999_000)
 
 
@@ -149,15 +149,3 @@ def test_a_fit_inside_a_task_does_not_wait_for_the_cluster():
     with Client(n_workers=1, threads_per_worker=1, **options) as client:
         weights = client.submit(lambda rows: GaussianMixture(2).fit(rows).weights_, x).result(timeout=60)
     assert_allclose(weights, 0.5)
-
-
-def test_a_fit_whose_iterations_take_long_settles_for_a_share_of_the_noise(monkeypatch):
-    x = np.random.default_rng(0).normal(size=(20_000, 2))
-    patient = GaussianMixture(12, means_init=x[:12]).fit(x)
-    monkeypatch.setattr(steps, "_PATIENCE_SECONDS", 1e-9)
-    hurried = GaussianMixture(12, means_init=x[:12]).fit(x)
-    noise = hurried._n_parameters() / 2 / len(x)
-    assert hurried.converged_
-    assert hurried.n_iter_ < patient.n_iter_
-    assert 0 < hurried.history_[-1] - hurried.history_[-101] < 0.1 * noise
-    assert GaussianMixture(12, means_init=x[:12], tol=5e-7).fit(x).n_iter_ == patient.n_iter_

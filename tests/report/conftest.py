@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from daskgmm.fitting import job
+from daskgmm.fitting.fit import fit
 from daskgmm.fitting.settings import Settings
 from daskgmm.report.writing import write_run_report
 from daskgmm.sources.opening import open_data
@@ -23,7 +23,7 @@ def make_run(tmp_path_factory):
     def make(data, components=(2,), covariance="full", folder=None, settings=None, **options):
         folder = RunFolder(folder or tmp_path_factory.mktemp("run"))
         chosen = Settings(tuple(components), (covariance,), **{"n_init": 2, **(settings or {})})
-        outcome = job.fit(open_data(data, **options), chosen, assess=True)
+        outcome = fit(open_data(data, **options), chosen, assess=True)
         summary = outcome.summary()
         save_model(outcome.model, folder / MODEL_NAME)
         write_run_report(outcome, summary, folder)

@@ -6,7 +6,6 @@ import pandas as pd
 from distributed import get_task_stream
 
 from daskgmm.engine.clusters import open_cluster
-from daskgmm.fitting import job
 from daskgmm.fitting.events import Iterated
 from daskgmm.fitting.settings import Settings
 from daskgmm.report.watching import watch
@@ -43,7 +42,7 @@ def test_live_page_follows_a_real_fit(browser, tmp_path, capsys):
 
     with open_cluster(small=True) as client, browser() as seen, ThreadPoolExecutor(1) as pool:
         with watch(source, client, show=True) as listeners, get_task_stream(client) as tasks:
-            fit = pool.submit(job.fit, source, settings, client=client, listeners=[*listeners, wait_for_the_browser])
+            running = pool.submit(fit, source, settings, client=client, listeners=[*listeners, wait_for_the_browser])
             address = capsys.readouterr().err.split("This fit, live: ")[1].split()[0]
             try:
                 seen.page.goto(address)
@@ -52,7 +51,7 @@ def test_live_page_follows_a_real_fit(browser, tmp_path, capsys):
                     permit.release()
             finally:
                 permit.release(100)
-            outcome = fit.result()
+            outcome = running.result()
         seen.page.get_by_text(f"{path.name} · finished").wait_for()
         seen.page.wait_for_function(f"{MODEL.format('rates')}.data.y.length == {outcome.state.passes}")
         weights, candidates = (seen.page.evaluate(f"{MODEL.format(name)}.data") for name in ("weights", "candidates"))

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from daskgmm.commands.demo import TRUTH
-from daskgmm.fitting import job
 from daskgmm.fitting.events import Notice, PassStarted, Progress
+from daskgmm.fitting.fit import fit
 from daskgmm.fitting.settings import Settings
 from daskgmm.report import progress, terminal
 from daskgmm.report.results import print_results
@@ -30,7 +30,7 @@ class Terminal(io.StringIO):
 def watched_fit(n_rows, interval=10, show=True):
     source = open_data(blobs(0, [[0, 0], [2, 1]], [n_rows // 2] * 2)[0])
     with watch(source, None, show, interval) as listeners:
-        return job.fit(source, Settings((2,), ("full",), algorithm="em", max_iter=7, tol=0.0), listeners=listeners)
+        return fit(source, Settings((2,), ("full",), algorithm="em", max_iter=7, tol=0.0), listeners=listeners)
 
 
 def printed(run, capsys, monkeypatch, **keywords):

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 from daskgmm import GaussianMixture, open_data
 from daskgmm.errors import InputError
-from daskgmm.fitting import job
 from daskgmm.fitting.events import StateReached
+from daskgmm.fitting.fit import fit
 from daskgmm.fitting.settings import Settings
 from daskgmm.storage.checkpoint import Checkpoint
 from daskgmm.storage.model_file import save_model
@@ -31,7 +31,7 @@ def run(source, settings, path, states=None):
                 raise KeyboardInterrupt
 
     with suppress(KeyboardInterrupt), checkpoint:
-        return job.fit(source, settings, listeners=[checkpoint, interrupt], resume=checkpoint.load())
+        return fit(source, settings, listeners=[checkpoint, interrupt], resume=checkpoint.load())
 
 
 CASES = {
@@ -53,7 +53,7 @@ def test_a_fit_interrupted_at_every_step_ends_with_the_same_bytes(case, tmp_path
     x, labels = blobs(0, CENTRES, rows)
     x[::50, 0] = np.nan
     source = open_data(x, **({"labels": labels % 2} if "labels" in options else options))
-    whole, resumed, attempts = job.fit(source, settings), None, 0
+    whole, resumed, attempts = fit(source, settings), None, 0
     while resumed is None:
         resumed, attempts = run(source, settings, tmp_path / "checkpoint.npz", states=1), attempts + 1
     save_model(whole.model, tmp_path / "whole")

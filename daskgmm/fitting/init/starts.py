@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from daskgmm.fitting import effort
 from daskgmm.fitting.settings import GivenStart, Shape
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted
@@ -13,19 +14,27 @@ from daskgmm.model.block import Block
 from daskgmm.model.covariances import Covariance, Dense, Diagonal, LowRank
 from daskgmm.model.families import FAMILIES
 from daskgmm.model.mixture import Mixture
-from daskgmm.model.mstep import Regularizer, maximize
+from daskgmm.model.objective import Objective
 
-_WHITENED_FEATURES = 256
-_SETTLED = 1e-4  # k-means stops when its centres move less than this share of the variance.
-_NAMED = {"kmeans": ("raw", True, 100), "k-means++": ("raw", True, 0), "random_from_data": ("raw", False, 0)}
+_WHITENED_FEATURES = 256  # Past this, whitening costs more than the start is worth.
+_SETTLED = 1e-4  # k-means stops when its centres move less than this share of the variance, as scikit-learn's does.
+_SEED_ROWS = 2000  # k-means++ reads them for every seed.
+_POOLING = 0.05  # A little of the pooled covariance keeps a small cluster from starting out collapsed.
+_VANISHING = 1e-20  # The variance under which EM is k-means.
+_FIRST_LOADINGS = 0.1  # deviations
+_MEDIAN_ROWS = 255
 # The units to cluster in, whether seeds are spread out, and the iterations of k-means.
+_NAMED = {
+    "kmeans": ("raw", True, effort.INNER_RUN),
+    "k-means++": ("raw", True, 0),
+    "random_from_data": ("raw", False, 0),
+}
 _VARIED = (
-    ("standard", True, 8),
-    ("whitened", True, 8),
-    ("local", True, 8),
+    ("standard", True, effort.SHORT_RUN),
+    ("whitened", True, effort.SHORT_RUN),
+    ("local", True, effort.SHORT_RUN),
     ("standard", False, 1),
     ("whitened", False, 1),
-    ("standard", True, 1),
 )
 
 
@@ -36,7 +45,7 @@ def covariance_from_variances(shape: Shape, variances: np.ndarray, rng: np.rando
     diagonal = Diagonal(np.repeat(variances[None], 1 if family.tied else shape.n_components, axis=0))
     if family.form is LowRank:  # Loadings of zero would never move.
         loadings = rng.standard_normal((*diagonal.variances.shape, shape.n_factors)) * np.sqrt(variances)[:, None]
-        return LowRank(0.1 * loadings, diagonal.variances)
+        return LowRank(_FIRST_LOADINGS * loadings, diagonal.variances)
     return Dense(diagonal.to_matrices()) if family.form is Dense else diagonal
 
 
@@ -58,7 +67,7 @@ def spread_seeds(points: np.ndarray, weights: np.ndarray, count: int, rng: np.ra
 
 def kmeans(points: Block, centres: np.ndarray, iterations: int) -> np.ndarray:
     """Each row's cluster. Lloyd's algorithm is EM with a vanishing variance."""
-    weights, variance = np.full(len(centres), 1 / len(centres)), Diagonal(np.full(centres.shape, 1e-20))
+    weights, variance = np.full(len(centres), 1 / len(centres)), Diagonal(np.full(centres.shape, _VANISHING))
     clusters, settled = np.empty(0), _SETTLED * np.vdot(points.rows, points.rows) / points.rows.size
     for _ in range(iterations + 1):
         spheres = Mixture(FAMILIES["spherical"], weights, centres, variance)
@@ -78,24 +87,24 @@ class Starter:
 
     block: Block
     shape: Shape
-    regularizer: Regularizer
+    objective: Objective
     low: np.ndarray
     spread: Callable[[], np.ndarray]  # Costly, and few starts need it.
 
     def named(self, method: str, rng: np.random.Generator) -> Mixture:
         if method == "random":
-            return self.from_clusters(rng.permutation(len(self.block)) % self.shape.n_components, self.regularizer, rng)
-        return self.from_clusters(self._cluster(*_NAMED[method], rng), self.regularizer, rng)
+            return self.from_clusters(rng.permutation(len(self.block)) % self.shape.n_components, self.objective, rng)
+        return self.from_clusters(self._cluster(*_NAMED[method], rng), self.objective, rng)
 
     def varied(self, index: int, rng: np.random.Generator) -> Mixture:
         """The start of that number in a sequence that does not depend on units, unless the model does."""
-        has_units = self.shape.family.spherical or self.regularizer.floor is None
-        recipes = (_VARIED[0], ("raw", True, 20), *_VARIED[1:]) if has_units else _VARIED
+        has_units = self.shape.family.spherical or self.objective.floor is None
+        recipes = (_VARIED[0], ("raw", True, effort.LONG_RUN), *_VARIED[1:]) if has_units else _VARIED
         return self.from_clusters(self._cluster(*recipes[index % len(recipes)], rng), self.pooled, rng)
 
     def within_classes(self, index: int, rng: np.random.Generator) -> Mixture:
         """`shape` counts the components of each class; a class with too few rows gets fewer."""
-        labels, points = self.block.labels, self._in_units(_VARIED[index % 3][0])
+        labels, points = self.block.labels, self._in_units(_VARIED[index % len(_VARIED)][0])
         assert labels is not None
         clusters, owners = np.full(len(labels), -1, np.int32), list[int]()
         for label in np.unique(labels[labels >= 0]):
@@ -103,13 +112,13 @@ class Starter:
             found: np.ndarray = np.zeros(len(members), np.int32)
             if (count := min(self.shape.n_components, len(members) // 2)) > 1:
                 own = points.take(members)
-                seeds = spread_seeds(own.rows[:2000], self.block.row_weights[members[:2000]], count, rng)
-                found = np.unique(kmeans(own, seeds, 8), return_inverse=True)[1]
+                seeds = spread_seeds(own.rows[:_SEED_ROWS], self.block.row_weights[members[:_SEED_ROWS]], count, rng)
+                found = np.unique(kmeans(own, seeds, effort.SHORT_RUN), return_inverse=True)[1]
             clusters[members] = len(owners) + found
             owners += [label] * (found.max() + 1)
         labelled, shape = np.flatnonzero(labels >= 0), self.shape._replace(n_components=len(owners))
         starter = replace(self, block=self.block.take(labelled), shape=shape)
-        return replace(starter.from_clusters(clusters[labelled], self.regularizer, rng), owners=np.array(owners))
+        return replace(starter.from_clusters(clusters[labelled], self.objective, rng), owners=np.array(owners))
 
     def linspace(self, high: np.ndarray, rng: np.random.Generator) -> Mixture:
         count = self.shape.n_components
@@ -118,7 +127,7 @@ class Starter:
 
     def completing(self, given: GivenStart, rng: np.random.Generator) -> Mixture:
         """The user's parameters; those left out come from the rows nearest to each mean."""
-        weights, means, covariance, _ = given
+        weights, means, covariance, *_ = given
         if weights is None or means is None or covariance is None:
             if means is None:
                 clusters = self._cluster(*_VARIED[0], rng)
@@ -129,25 +138,14 @@ class Starter:
             means, covariance = made.means if means is None else means, covariance or made.covariance
         return Mixture(self.shape.family, weights, means, covariance)
 
-    def principal_components(self, count: int, rng: np.random.Generator) -> Block:
-        """The standardized rows on their leading principal axes, found by a few power iterations."""
-        scales, axes = self._deviations[:, None], rng.standard_normal((len(self.low), count))
-        for _ in range(4):
-            projected = self._centred @ (axes / scales)
-            axes = np.linalg.qr(self._centred.T @ (projected - projected.mean(0)) / scales)[0]
-        projected = self._centred @ (axes / scales)
-        projected -= projected.mean(0)
-        return Block(projected @ np.linalg.eigh(projected.T @ projected)[1], range(len(projected)), self.block.weights)
-
     @property
-    def pooled(self) -> Regularizer:
-        """A little of the pooled covariance keeps a small cluster from starting out collapsed."""
-        return replace(self.regularizer, pooling=max(self.regularizer.pooling, 0.05))
+    def pooled(self) -> Objective:
+        return replace(self.objective, pooling=max(self.objective.pooling, _POOLING))
 
     @cached_property
     def _centre(self) -> np.ndarray:
         """Medians, which a wild value does not move."""
-        columns = np.sort(self.block.rows[:255].T.astype(np.float64))
+        columns = np.sort(self.block.rows[:_MEDIAN_ROWS].T.astype(np.float64))
         medians = columns[np.arange(len(columns)), (~np.isnan(columns)).sum(1) // 2]
         return np.where(np.isnan(medians), self.low, medians)
 
@@ -169,7 +167,7 @@ class Starter:
         standard = self._centred / self._deviations
         centred = standard - standard.mean(0)
         values, vectors = np.linalg.eigh(centred.T @ centred / len(centred))
-        return standard @ (vectors / np.sqrt(np.maximum(values, 0) + 1e-8) @ vectors.T)
+        return standard @ (vectors / np.sqrt(np.maximum(values, 0) + _SETTLED**2) @ vectors.T)
 
     def _in_units(self, units: str) -> Block:
         if units == "whitened" and len(self.low) <= _WHITENED_FEATURES:
@@ -182,12 +180,12 @@ class Starter:
 
     def _cluster(self, units: str, spread_out: bool, iterations: int, rng: np.random.Generator) -> np.ndarray:
         points, count = self._in_units(units), self.shape.n_components
-        head = slice(max(2000, 6 * count))
+        head = slice(max(_SEED_ROWS, effort.ROWS_TO_SPARE * count))
         if spread_out:
             return kmeans(points, spread_seeds(points.rows[head], self.block.row_weights[head], count, rng), iterations)
         return kmeans(points, points.rows[rng.choice(len(points), count, replace=count > len(points))], iterations)
 
-    def from_clusters(self, clusters: np.ndarray, regularizer: Regularizer, rng: np.random.Generator) -> Mixture:
+    def from_clusters(self, clusters: np.ndarray, objective: Objective, rng: np.random.Generator) -> Mixture:
         """The M-step of a hard assignment, which is the E-step with each row labelled by its cluster."""
         count, rows = self.shape.n_components, self._centred + self._centre
         members = np.zeros(count, np.intp)
@@ -195,8 +193,9 @@ class Starter:
         covariance = covariance_from_variances(self.shape, self._deviations**2, rng)
         mixture = Mixture(self.shape.family, np.full(count, 1 / count), rows[members], covariance, np.arange(count))
         labelled = Block(rows, range(len(rows)), self.block.weights, clusters)
-        for _ in range(4 if self.shape.n_factors else 1):  # Loadings need a few steps to find their directions.
+        # Loadings need a few steps to find their directions.
+        for _ in range(1 + effort.SHORT_RUN * bool(self.shape.n_factors)):
             statistics = expect(labelled, mixture, Wanted(statistics=True)).statistics
             assert statistics is not None
-            mixture = maximize(statistics, mixture, regularizer)
+            mixture = objective.maximize(statistics, mixture)
         return replace(mixture, owners=None)

@@ -1,25 +1,21 @@
-"""The EM loop."""
+"""Runs of EM on all the rows, side by side, so that they share each pass."""
 
 from itertools import islice
 
 from daskgmm.engine.threads import thread_map
-from daskgmm.fitting.criteria import drop_hopeless, leader, standing
+from daskgmm.fitting.em.passes import Passes
+from daskgmm.fitting.em.steps import advance
 from daskgmm.fitting.events import Iterated, Listener, StateReached
-from daskgmm.fitting.passes import Passes
 from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.selection import drop_hopeless, leader, standing
 from daskgmm.fitting.state import FitState, Track
-from daskgmm.fitting.steps import advance
-from daskgmm.fitting.stopping import RUNNING
 
 
-def run_em(state: FitState, problem: Problem, passes: Passes, emit: Listener | None) -> FitState:
-    """Iterate every track until it has finished. They share each pass."""
-    corrects = problem.settings.algorithm == "auto"
+def run_tracks(state: FitState, problem: Problem, passes: Passes, emit: Listener | None) -> FitState:
+    """Iterate every track until it has finished."""
     while any(track.proposals for track in state.current):
         # E-step: the expected sufficient statistics of all the rows, under each proposed mixture.
-        proposals = [mixture for track in state.current for mixture in track.proposals]
-        keep_worst = [corrects or track.status != RUNNING for track in state.current for _ in track.proposals]
-        results = iter(passes.evaluate(proposals, keep_worst, problem))
+        results = iter(passes.evaluate(state.current, problem))
         evaluated = [(track, list(islice(results, len(track.proposals)))) for track in state.current]
 
         # M-step: from those statistics, the next mixtures to propose.

@@ -9,34 +9,40 @@ import numpy as np
 
 from daskgmm.engine.reader import Reader
 from daskgmm.engine.threads import thread_sum
+from daskgmm.fitting import effort
+from daskgmm.fitting.em.stopping import RUNNING
 from daskgmm.fitting.events import Listener, PassFinished, PassStarted, Progress
-from daskgmm.fitting.keeping import Lowest
-from daskgmm.fitting.points import Point, Rows
 from daskgmm.fitting.problem import Problem
-from daskgmm.fitting.sampling import held_out_rows
-from daskgmm.fitting.state import Evaluation
+from daskgmm.fitting.rows import Rows
+from daskgmm.fitting.state import Evaluation, Track
+from daskgmm.fitting.survey.keeping import Lowest
+from daskgmm.fitting.survey.sampling import held_out_rows
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted, weighted_total
 from daskgmm.model.block import Block
 from daskgmm.model.features import Features
 from daskgmm.model.mixture import Mixture
+from daskgmm.model.objective import Point
+from daskgmm.model.overfitting import row_shares, weight_sums
 from daskgmm.model.statistics import Statistics
 
 Result = TypeVar("Result")
 
-_WORST_ROWS, _WORST_CELLS = 8192, 1 << 19
-_CUTOFF_ROWS = 16_384
+_CUTOFF_ROWS = 16_384  # Enough to place a cutoff, when it is put that many ranks too high.
+_CUTOFF_RANKS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class _Sums:
     statistics: Statistics
     totals: np.ndarray  # log-likelihood, ambiguity, held-out log-likelihood, held-out weight
+    weights: np.ndarray  # each component's `weight_sums`, or zeros
     worst: Lowest | None
 
     def __add__(self, other: Self) -> Self:
         worst = None if self.worst is None or other.worst is None else self.worst + other.worst
-        return type(self)(self.statistics + other.statistics, self.totals + other.totals, worst)
+        statistics = self.statistics + other.statistics
+        return type(self)(statistics, self.totals + other.totals, self.weights + other.weights, worst)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +62,7 @@ class _EStep:
     scaling: Features | None
     classes: tuple[Any, ...]
     holding_seed: int | None
+    weighing: bool
     device: str
 
     def __call__(self, block: Block) -> _EachSums:
@@ -70,17 +77,17 @@ class _EStep:
         return _EachSums([self._sums(block, mixture, cutoff, held) for mixture, cutoff in pairs])
 
     def _sums(self, block: Block, mixture: Mixture, cutoff: float | None, held: np.ndarray | None) -> _Sums:
-        result, worst = expect(block, mixture, Wanted(statistics=True), self.device), None
+        result = expect(block, mixture, Wanted(statistics=True, components=self.weighing), self.device)
         assert result.statistics is not None
+        weights = (
+            weight_sums(result.components, block.row_weights, mixture.n_components) if self.weighing else np.zeros(1)
+        )
+        worst = None
         if cutoff is not None:
             below = result.scores < cutoff if held is None else (result.scores < cutoff) & (held == 0)
-            worst = Lowest.of(block, result.scores, below, _worst_limit(mixture))
+            worst = Lowest.of(block, result.scores, below, effort.worst_rows(mixture.n_features))
         held_out = (0, 0) if held is None else (weighted_total(result.scores, held), held.sum())
-        return _Sums(result.statistics, np.array([result.log_likelihood, result.ambiguity, *held_out]), worst)
-
-
-def _worst_limit(mixture: Mixture) -> int:
-    return min(_WORST_ROWS, max(_WORST_CELLS // mixture.n_features, 256))
+        return _Sums(result.statistics, np.array([result.log_likelihood, result.ambiguity, *held_out]), weights, worst)
 
 
 def _evaluation(mixture: Mixture, sums: _Sums) -> Evaluation:
@@ -88,7 +95,10 @@ def _evaluation(mixture: Mixture, sums: _Sums) -> Evaluation:
     score, ambiguity, held_total, held_weight = sums.totals.tolist()
     point = Point(mixture, score, sums.statistics) * share
     held_out = held_total / held_weight if held_weight else None
-    return Evaluation(point, ambiguity * share, held_out, None if sums.worst is None else sums.worst.in_order())
+    worst = None if sums.worst is None else sums.worst.in_order()
+    return Evaluation(
+        point, ambiguity * share, held_out, worst, row_shares(sums.weights) if sums.weights.any() else None
+    )
 
 
 @dataclass(eq=False)
@@ -107,22 +117,29 @@ class Passes:
         self.emit(PassFinished(self.count, purpose, rows, time.perf_counter() - began))
         return result
 
-    def evaluate(self, mixtures: Sequence[Mixture], keep_worst: Sequence[bool], problem: Problem) -> list[Evaluation]:
-        """The E-step of each mixture on all the rows, which needs no read when the sample holds them."""
+    def evaluate(self, tracks: Sequence[Track], problem: Problem) -> list[Evaluation]:
+        """The E-step of each proposal on all the rows, which needs no read when the sample holds them."""
         survey, sample, settings = problem.survey, problem.sample, problem.settings
         holding_seed = settings.seed if problem.holding_out else None
-        task = _EStep(mixtures, [None] * len(mixtures), None, survey.classes, holding_seed, settings.device)
+        mixtures = [mixture for track in tracks for mixture in track.proposals]
+        weighing = problem.weighting == "relative" and len(tracks) > 1
+        task = _EStep(mixtures, [None] * len(mixtures), None, survey.classes, holding_seed, weighing, settings.device)
         if survey.holds_every_row:
             total = thread_sum(task, sample.leaves(max(mixtures, key=lambda mixture: mixture.n_components)))
         else:
             head, scaling = sample.head(_CUTOFF_ROWS), survey.features.only("standardize")
-            pairs = zip(mixtures, keep_worst, strict=True)
-            cutoffs = [_cutoff(mixture, head, survey.n_rows) if keep else None for mixture, keep in pairs]
+            cutoffs = [
+                None
+                if settings.algorithm == "em" and track.status == RUNNING
+                else _cutoff(mixture, head, survey.n_rows)
+                for track in tracks
+                for mixture in track.proposals
+            ]
             total = self.read(replace(task, cutoffs=cutoffs, scaling=scaling if scaling.transforms else None), "E-step")
         return [_evaluation(mixture, sums) for mixture, sums in zip(mixtures, total.each, strict=True)]
 
 
 def _cutoff(mixture: Mixture, head: Rows, n_rows: int) -> float:
     """A score that somewhat more rows fall under than will be kept, which spares sorting the others."""
-    rank = min(int(1.5 * _worst_limit(mixture) / n_rows * len(head)) + 8, len(head) - 1)
+    rank = min(int(2 * effort.worst_rows(mixture.n_features) / n_rows * len(head)) + _CUTOFF_RANKS, len(head) - 1)
     return float(np.partition(head.scores(mixture), rank)[rank])

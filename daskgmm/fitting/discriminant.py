@@ -8,25 +8,43 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskgmm.engine.threads import thread_map
-from daskgmm.fitting.climbing import climb
-from daskgmm.fitting.points import Point, Rows
+from daskgmm.fitting import effort
+from daskgmm.fitting.em.loop import run_em
+from daskgmm.fitting.em.stopping import CONVERGED, negligible
+from daskgmm.fitting.init.first import first_tracks
 from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.rows import Rows
 from daskgmm.fitting.settings import Shape
-from daskgmm.fitting.state import Evaluation, Track
-from daskgmm.fitting.stopping import CONVERGED
+from daskgmm.fitting.state import Evaluation, FitState, Track
 from daskgmm.inference.scoring import class_probabilities
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted
 from daskgmm.model.block import Block
 from daskgmm.model.covariances import Dense, SingularCovariance
 from daskgmm.model.mixture import LOG_2PI, Mixture
-from daskgmm.model.mstep import Regularizer, maximize
+from daskgmm.model.objective import Objective, Point
 from daskgmm.model.statistics import Statistics
 
 _FOLDS = 5
-_MOST_ROWS, _CELLS = 30_000, 1 << 19
+_MOST_ROWS = 30_000  # They measure an accuracy to half a percent.
+_COPIES_THE_RULE = 10  # rows for each distinct one
+# Cross-validation tries these, closest together near the ends, where a small change matters most.
 _POOLINGS = (0.0, 0.01, 0.05, 0.2, 0.5, 0.75, 0.9, 0.97, 1.0)
-_DECORRELATIONS = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.7, 1.0)
+_DECORRELATIONS = (0.0, *np.geomspace(0.001, 1, 7).tolist())
+_GUARDED = (0.5, 0.01)  # Shrinkage that is safe on any data.
+
+
+def start(state: FitState, shape: Shape, problem: Problem, assess: bool) -> FitState:
+    """With the shrinkage and the first tracks. `assess` asks for the held-out accuracy even if shrinkage is given."""
+    given = problem.settings.shrinkage
+    # A tied covariance is the pooled one already, so it shrinks toward its diagonal.
+    shrinkage = _GUARDED if given is None else (0.0, given) if shape.family.tied else (given, 0.0)
+    if given is None or assess:
+        shrinkage, validation = _validate(shape, problem, shrinkage)
+        state = replace(state, validation=validation)
+    problem = problem.shrunk(shrinkage)
+    tracks = _closed_form(shape, problem) or first_tracks(shape, problem, 1)[0]
+    return replace(state, tracks=tuple(tracks), shrinkage=shrinkage)
 
 
 def _whole_fit(shape: Shape, problem: Problem) -> Statistics | None:
@@ -34,21 +52,15 @@ def _whole_fit(shape: Shape, problem: Problem) -> Statistics | None:
     return problem.survey.class_moments if shape.n_components == 1 and not shape.n_factors else None
 
 
-def closed_form(shape: Shape, problem: Problem, regularizer: Regularizer) -> Track | None:
+def _closed_form(shape: Shape, problem: Problem) -> list[Track]:
     if (moments := _whole_fit(shape, problem)) is None:
-        return None
-    moments, family = moments.centred() * (1 / moments.mass.sum()), shape.family
-    raw = Mixture(family, moments.mass, moments.anchor, family.estimate(moments), np.arange(len(moments.mass)))
-    mixture = maximize(moments, raw, regularizer)
+        return []
+    moments = moments.centred() * (1 / moments.mass.sum())
+    owners = np.arange(len(moments.mass))
+    raw = Mixture(shape.family, moments.mass, moments.anchor, shape.family.estimate(moments), owners)
+    mixture = problem.objective.maximize(moments, raw)
     score = mixture.expected_log_likelihood(moments) - mixture.n_features * LOG_2PI / 2
-    return Track(regularizer, (), Evaluation(Point(mixture, score, moments)), CONVERGED, 1, (score,))
-
-
-def with_shrinkage(regularizer: Regularizer, shape: Shape, shrinkage: float) -> Regularizer:
-    """A tied covariance is the pooled one already, so it shrinks toward its diagonal."""
-    return (
-        replace(regularizer, decorrelation=shrinkage) if shape.family.tied else replace(regularizer, pooling=shrinkage)
-    )
+    return [Track((), Evaluation(Point(mixture, score, moments)), CONVERGED, 1, (score,))]
 
 
 class _Fold(NamedTuple):
@@ -56,14 +68,15 @@ class _Fold(NamedTuple):
     held: Block
 
 
-def validate(shape: Shape, problem: Problem) -> tuple[Regularizer, dict[str, Any]]:
-    """The regularizer with its shrinkage, and how the classifier does on rows that it was not fitted to."""
-    base, shrinkage, n_classes = problem.regularizer, problem.settings.shrinkage, len(problem.survey.classes)
-    regularizer = base if shrinkage is None else with_shrinkage(base, shape, shrinkage)
-    guarded = replace(base, pooling=0.5, decorrelation=0.01) if shrinkage is None else regularizer
-    folds = _folds(shape, problem, guarded)
+def _validate(
+    shape: Shape, problem: Problem, shrinkage: tuple[float, float]
+) -> tuple[tuple[float, float], dict[str, Any]]:
+    """The best shrinkage, unless one was given, and how the classifier does on rows that it was not fitted to."""
+    base = problem.objective
+    n_classes = len(problem.survey.classes)
+    folds = _folds(shape, problem, replace(base, pooling=shrinkage[0], decorrelation=shrinkage[1]))
     if not folds:
-        return guarded, {}
+        return shrinkage, {}
 
     @cache
     def trial(pooling: float, decorrelation: float) -> tuple[float, np.ndarray]:
@@ -71,14 +84,14 @@ def validate(shape: Shape, problem: Problem) -> tuple[Regularizer, dict[str, Any
         losses, guesses = zip(*thread_map(lambda fold: _judge(fold, tried, n_classes), folds), strict=True)
         return sum(losses), np.concatenate(guesses)
 
-    if shrinkage is None:
+    if problem.settings.shrinkage is None:
         decorrelation = min(_DECORRELATIONS if shape.family.form is Dense else (0.0,), key=lambda d: trial(1.0, d)[0])
         pooling = 0.0 if shape.family.tied else min(_POOLINGS, key=lambda p: trial(p, decorrelation)[0])
-        regularizer = replace(base, pooling=pooling, decorrelation=decorrelation)
-    guesses = trial(regularizer.pooling, regularizer.decorrelation)[1]
+        shrinkage = (pooling, decorrelation)
+    guesses = trial(*shrinkage)[1]
     truth = np.concatenate([fold.held.labels for fold in folds])
     weights = np.concatenate([fold.held.row_weights for fold in folds])
-    return regularizer, {
+    return shrinkage, {
         "accuracy": float(np.average(guesses == truth, weights=weights)),
         "confusion": np.bincount(truth * n_classes + guesses, minlength=n_classes**2).reshape(n_classes, -1).tolist(),
         "rows": len(truth),
@@ -93,36 +106,37 @@ def _deal(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """
     checksums = np.array([zlib.crc32(row.tobytes()) for row in rows], np.int64)
     distinct, turn = np.unique(labels.astype(np.int64) << 32 | checksums, return_inverse=True)
-    if len(distinct) < len(rows) / 10:
+    if len(distinct) < len(rows) / _COPIES_THE_RULE:
         turn[np.argsort(labels, kind="stable")] = np.arange(len(rows))
     return np.where(labels < 0, -1, turn % _FOLDS)
 
 
-def _folds(shape: Shape, problem: Problem, regularizer: Regularizer) -> list[_Fold]:
+def _folds(shape: Shape, problem: Problem, objective: Objective) -> list[_Fold]:
     block = problem.sample.head(_MOST_ROWS).block
     assert block.labels is not None
     fold_of = _deal(block.rows, block.labels)
     if not np.isin(np.arange(_FOLDS), fold_of).all():
         return []
-    iterations = 15 if _whole_fit(shape, problem) is None else 0
+    iterations = effort.LONG_RUN if _whole_fit(shape, problem) is None else 0
 
     def train(fold: int) -> _Fold:
-        rows = Rows(block.take(np.flatnonzero(fold_of != fold)), len(block))
-        start = problem.starter(rows.block, shape, regularizer).within_classes(0, problem.rng(fold))
-        trained = climb(rows.evaluate, rows.evaluate(start), regularizer, iterations, 1e-3).end
+        rows = Rows(block.take(np.flatnonzero(fold_of != fold)))
+        start = problem.starter(rows.block, shape, objective).within_classes(0, problem.rng(fold))
+        tolerance = negligible(start.n_parameters, len(rows))
+        trained = run_em(rows.evaluate, rows.evaluate(start), objective, iterations, tolerance).end
         return _Fold(trained, block.take(np.flatnonzero(fold_of == fold)))
 
     return thread_map(train, range(_FOLDS))
 
 
-def _judge(fold: _Fold, regularizer: Regularizer, n_classes: int) -> tuple[float, np.ndarray]:
+def _judge(fold: _Fold, objective: Objective, n_classes: int) -> tuple[float, np.ndarray]:
     """The guesses, and their Brier score: smoother than accuracy, and not ruled by a few confident errors."""
     try:
-        mixture = maximize(fold.trained.statistics, fold.trained.mixture, regularizer).factorised()
+        mixture = objective.maximize(fold.trained.statistics, fold.trained.mixture).factorised()
     except SingularCovariance:
         return np.inf, np.zeros(len(fold.held), np.intp)
     loss, guesses = 0.0, []
-    for block in fold.held.split(1 + _CELLS // mixture.n_components):
+    for block in fold.held.split(1 + effort.TEMPORARY_CELLS // mixture.n_components):
         shares = expect(replace(block, labels=None), mixture, Wanted(probabilities=True, densities=False)).probabilities
         assert shares is not None
         predicted = class_probabilities(shares, mixture, n_classes)

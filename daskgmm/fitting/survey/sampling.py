@@ -1,24 +1,17 @@
-"""The sample: how large it is, which rows enter it, and what each of them stands for."""
+"""The sample: which rows enter it, and what each of them stands for."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from daskgmm.fitting.settings import Settings, Shape
+from daskgmm.fitting.settings import Settings
 from daskgmm.kernels.hashing import row_keys
 from daskgmm.model.block import Block
 from daskgmm.sources.source import Source
 
 HELD_OUT_ONE_IN = 5
-_SAMPLE_BYTES = 96 * 10**6
-
-
-def sample_size(settings: Settings, shapes: list[Shape], n_features: int) -> int:
-    """It follows the model, not the data. Plain EM needs a sample only for its start."""
-    parameters = max(shape.n_parameters(n_features) for shape in shapes)
-    useful = 50_000 if settings.algorithm == "em" else min(max(200_000, 200 * parameters), 500_000)
-    needed = max(shape.rows_needed(n_features) for shape in shapes)
-    return max(min(useful, _SAMPLE_BYTES // (8 * n_features + 16)), needed)
+MARGIN = 1.1  # More rows are candidates than the sample needs, since their number is random.
+_SPARSE_MARGIN = 8  # Most cells of a grid, or rows of a labelled table, may be left out.
 
 
 def is_weighted(source: Source, settings: Settings) -> bool:
@@ -29,7 +22,7 @@ def first_share(source: Source, settings: Settings, size: int) -> float:
     """The share of rows that are candidates for the sample, with a margin for those that may be left out."""
     if source.filtered or is_weighted(source, settings):
         return 1.0
-    margin = 8 if source.grid is not None or source.labelled or settings.missing == "drop" else 1.1
+    margin = _SPARSE_MARGIN if source.grid is not None or source.labelled or settings.missing == "drop" else MARGIN
     return min(1.0, margin * size / max(source.n_rows, 1))
 
 

@@ -21,12 +21,10 @@ def class_moments(block: Block, dense: bool) -> Statistics:
 
 def stack_classes(parts: list[Statistics], scaling: Features, pooled: bool) -> Statistics:
     """A component a class, in standardized units."""
-    anchor, mass, first, second = (
-        np.concatenate([getattr(part, name) for part in parts]) for name in ("anchor", "mass", "first", "second")
-    )
+    stacked = Statistics.stack(parts, pooled)
     scales = scales_of(scaling)
-    second = second / (np.outer(scales, scales) if second.ndim == 3 else scales**2)
-    return Statistics(scaling.forward(anchor), mass, first / scales, second.sum(0)[None] if pooled else second)
+    second = stacked.second / (scales**2 if stacked.second.ndim == 2 else np.outer(scales, scales))
+    return Statistics(scaling.forward(stacked.anchor), stacked.mass, stacked.first / scales, second)
 
 
 def column_moments(block: Block) -> Statistics:

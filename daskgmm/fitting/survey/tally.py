@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from daskgmm.errors import InputError
-from daskgmm.fitting.keeping import Lowest
-from daskgmm.fitting.moments import (
+from daskgmm.fitting.settings import Shape
+from daskgmm.fitting.survey.keeping import Lowest
+from daskgmm.fitting.survey.moments import (
     add_columns,
     class_moments,
     column_moments,
@@ -16,8 +17,7 @@ from daskgmm.fitting.moments import (
     stack_classes,
     with_standardization,
 )
-from daskgmm.fitting.sampling import priorities, standing_for
-from daskgmm.fitting.settings import Shape
+from daskgmm.fitting.survey.sampling import priorities, standing_for
 from daskgmm.model.block import Block, concatenate
 from daskgmm.model.covariances import Dense
 from daskgmm.model.features import Features
@@ -26,6 +26,8 @@ from daskgmm.model.statistics import Statistics
 MOST_CLASSES = 2048
 _MOST_FRACTIONAL = 32  # More labels with fractions are a measurement.
 _LARGEST_VALUE = 1e140  # Sums of squares must stay finite.
+_CLASS_ROWS = 100  # For each component, to start from.
+_SIDE_BY_SIDE = 256  # Rows that fill NumPy's vector loops.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Survey:
     Attributes
     ----------
     features : the source's, with the numbers of `standardize` set.
-    n_rows, weight : of the rows that take part.
+    n_rows, weight, squared_weight : of the rows that take part.
     log_jacobian : the weighted total, which puts a log-likelihood in the user's units.
     sample : in order of priority, so that any head of it is a sample too.
     class_rows : a few rows of every class, however rare.
@@ -47,6 +49,7 @@ class Survey:
     n_skipped: int
     n_incomplete: int
     weight: float
+    squared_weight: float
     low: np.ndarray
     high: np.ndarray
     log_jacobian: float
@@ -75,7 +78,7 @@ class Tally:
     """The survey of some blocks."""
 
     counts: np.ndarray  # rows, skipped, incomplete, unlabelled
-    sums: np.ndarray  # weight, log-Jacobian
+    sums: np.ndarray  # weight, squared weight, log-Jacobian
     low: np.ndarray
     high: np.ndarray
     sample: Lowest
@@ -120,7 +123,9 @@ class Surveyor:
         unlabelled = 0 if block.labels is None else np.count_nonzero(block.labels < 0)
         return Tally(
             np.array([len(block), block.skipped, incomplete, unlabelled]),
-            np.array([block.total_weight, jacobian]),
+            np.array(
+                [block.total_weight, len(block) if block.weights is None else block.weights @ block.weights, jacobian]
+            ),
             low,
             high,
             Lowest.of(block, keys, None if self.share >= 1 else keys < int(self.share * 2**64), self.size),
@@ -138,7 +143,7 @@ class Surveyor:
     def _tally_classes(self, block: Block, labels: np.ndarray, keys: np.ndarray, complete: bool) -> dict[Any, Any]:
         order, counts = np.argsort(labels, kind="stable"), np.bincount(labels + 1)
         _refuse_many_classes([block.classes[code] for code in np.flatnonzero(counts[1:])])
-        tallies, limit = {}, 100 * self.shape.n_components
+        tallies, limit = {}, _CLASS_ROWS * self.shape.n_components
         for label, members in zip(block.classes, np.split(order, np.cumsum(counts)[:-1])[1:], strict=False):
             if len(members):
                 own = replace(block.take(members), labels=np.zeros(len(members), np.int32), classes=(label,))
@@ -149,7 +154,8 @@ class Surveyor:
 
 def conclude(tally: Tally, features: Features, shape: Shape, start: Features | None) -> Survey:
     """The survey of the whole data. A starting model's features keep their units."""
-    (n_rows, skipped, incomplete, unlabelled), (weight, jacobian) = tally.counts.tolist(), tally.sums.tolist()
+    n_rows, skipped, incomplete, unlabelled = tally.counts.tolist()
+    weight, squared_weight, jacobian = tally.sums.tolist()
     _refuse_empty(tally, features)
     if tally.columns is not None:
         features = (
@@ -160,7 +166,7 @@ def conclude(tally: Tally, features: Features, shape: Shape, start: Features | N
     sample = _rescaled(tally.sample.in_order().with_classes(classes), scaling)
     low, high = scaling.forward(np.array([tally.low, tally.high]))
     sample = sample if len(sample) == n_rows else standing_for(sample, weight)
-    survey = Survey(features, n_rows, skipped, incomplete, weight, low, high, jacobian, sample, classes)
+    survey = Survey(features, n_rows, skipped, incomplete, weight, squared_weight, low, high, jacobian, sample, classes)
     if not classes:
         return survey
     each = [tally.classes[label] for label in classes]
@@ -187,9 +193,9 @@ def _refuse_empty(tally: Tally, features: Features) -> None:
 
 def _reduce_columns(reduction: np.ufunc, rows: np.ndarray, initial: float) -> np.ndarray:
     """NumPy reduces long rows far faster than many short ones, so narrow rows are first laid side by side."""
-    whole = len(rows) // 256 * 256
-    if whole > 1024 and rows.flags.c_contiguous:
-        folded = reduction.reduce(rows[:whole].reshape(whole // 256, -1)).reshape(256, -1)
+    whole = len(rows) // _SIDE_BY_SIDE * _SIDE_BY_SIDE
+    if whole > 2 * _SIDE_BY_SIDE and rows.flags.c_contiguous:
+        folded = reduction.reduce(rows[:whole].reshape(whole // _SIDE_BY_SIDE, -1)).reshape(_SIDE_BY_SIDE, -1)
         rows = np.concatenate([folded, rows[whole:]])
     return reduction.reduce(rows, initial=initial).astype(np.float64)
 

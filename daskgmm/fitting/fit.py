@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 from daskgmm.engine.reader import Reader
 from daskgmm.engine.threads import serial_blas, thread_stream
 from daskgmm.errors import InputError
-from daskgmm.fitting import classes
-from daskgmm.fitting.cleaning import Cleaner
-from daskgmm.fitting.criteria import leader
+from daskgmm.fitting import discriminant, effort
+from daskgmm.fitting.em.passes import Passes
+from daskgmm.fitting.em.tracks import run_tracks
 from daskgmm.fitting.events import Event, Listener, Notice, PhaseStarted, Progress, StateReached
-from daskgmm.fitting.loop import run_em
+from daskgmm.fitting.init.first import collapse_error, first_tracks
 from daskgmm.fitting.outcome import Outcome
-from daskgmm.fitting.passes import Passes
 from daskgmm.fitting.problem import Problem
-from daskgmm.fitting.sampling import HELD_OUT_ONE_IN, first_share, is_weighted, sample_size
-from daskgmm.fitting.seeding import collapse_error, first_tracks
+from daskgmm.fitting.selection import leader
 from daskgmm.fitting.settings import Settings, Shape
 from daskgmm.fitting.state import FitState, Track
-from daskgmm.fitting.survey import Survey, Surveyor, conclude
+from daskgmm.fitting.survey.cleaning import Cleaner
+from daskgmm.fitting.survey.sampling import HELD_OUT_ONE_IN, MARGIN, first_share, is_weighted
+from daskgmm.fitting.survey.tally import Survey, Surveyor, conclude
 from daskgmm.kernels.devices import describe_path, require_device
 from daskgmm.kernels.estep import warm_up
 from daskgmm.model.covariances import Dense, SingularCovariance
@@ -32,8 +32,7 @@ if TYPE_CHECKING:
 
 def fits_in_sample(source: Source, settings: Settings) -> bool:
     """Whether one read is sure to be enough."""
-    n_features = len(source.features)
-    return source.n_rows <= sample_size(settings, settings.shapes(n_features), n_features)
+    return source.n_rows <= effort.sample_size(settings, len(source.features))
 
 
 def task_bytes(source: Source, settings: Settings) -> int:
@@ -42,7 +41,7 @@ def task_bytes(source: Source, settings: Settings) -> int:
     for family, n_components, n_factors in settings.shapes(n_features):
         spread = n_features if family.form is Dense else 1 + 2 * n_factors
         total += 8 * n_features * (3 * n_components + 2 * (1 if family.tied else n_components) * spread)
-    return total * (settings.n_init or 1 if settings.algorithm == "em" else 1)
+    return total * (settings.n_init or 1)
 
 
 def fit(
@@ -72,33 +71,36 @@ def fit(
             state = FitState(_survey(source, settings, passes), passes.count)
             emit(StateReached(state))
         survey, shapes = state.survey, settings.shapes(len(source.features))
-        population = survey.n_rows if source.weighting == "relative" else survey.weight
-        problem = Problem(settings, survey, population, settings.criterion == "heldout" and len(shapes) > 1)
+        problem = Problem(settings, survey, source.weighting, settings.criterion == "heldout" and len(shapes) > 1)
         if path := describe_path(
             settings.device, survey.sample.rows.dtype, shapes[0].family.name, survey.n_incomplete > 0
         ):
             emit(Notice(path))
         if not state.tracks:
             emit(PhaseStarted("starts"))
-            if source.labelled:
-                state = _start_classifier(state, shapes[0], problem, assess)
-            else:
-                state = _start(state, shapes, problem, emit)
+            try:
+                if source.labelled:
+                    state = discriminant.start(state, shapes[0], problem, assess)
+                else:
+                    state = _start(state, shapes, problem, emit)
+            except SingularCovariance:
+                raise collapse_error() from None
             emit(StateReached(state))
+        problem = problem.shrunk(state.shrinkage)
         emit(PhaseStarted("iterate"))
         state = _iterate(state, problem, passes, emit if listeners else None)
         emit(PhaseStarted("finish"))
-        outcome = Outcome(source, replace(problem, holding_out=False), state)
+        outcome = Outcome(source, problem.on_all_rows(), state)
         _ = outcome.model  # Made while BLAS is still on one thread.
     return outcome
 
 
 def _iterate(state: FitState, problem: Problem, passes: Passes, emit: Listener | None) -> FitState:
     if problem.holding_out and state.final is None:
-        state = run_em(state, problem, passes, emit)
+        state = run_tracks(state, problem, passes, emit)
         winner = leader(state.tracks, problem)
-        state = replace(state, final=Track(winner.regularizer, (winner.mixture,), agreement=winner.agreement))
-    return run_em(state, replace(problem, holding_out=False), passes, emit)
+        state = replace(state, final=Track((winner.mixture,), agreement=winner.agreement))
+    return run_tracks(state, problem.on_all_rows(), passes, emit)
 
 
 def refuse_early(source: Source, settings: Settings) -> None:
@@ -122,12 +124,12 @@ def _too_few_rows(n_rows: int, settings: Settings) -> InputError:
 
 def _survey(source: Source, settings: Settings, passes: Passes) -> Survey:
     features, shapes = source.features, settings.shapes(len(source.features))
-    size, start = sample_size(settings, shapes, len(features)), settings.start.features if settings.start else None
+    size, start = effort.sample_size(settings, len(features)), settings.start.features if settings.start else None
     share, weighted = first_share(source, settings, size), is_weighted(source, settings)
     surveyor = Surveyor(features, shapes[0], settings.seed, size, share, weighted)
     survey = conclude(passes.read(surveyor, "survey"), features, shapes[0], start)
-    if len(survey.sample) < min(survey.n_rows, size / 3):  # Far more rows were left out than was allowed for.
-        surveyor = replace(surveyor, share=1.1 * size / survey.n_rows)
+    if len(survey.sample) < min(survey.n_rows, size / 2):  # Far more rows were left out than was allowed for.
+        surveyor = replace(surveyor, share=MARGIN * size / survey.n_rows)
         survey = conclude(passes.read(surveyor, "survey"), features, shapes[0], start)
     if survey.n_rows < min(settings.components):
         raise _too_few_rows(survey.n_rows, settings)
@@ -143,23 +145,9 @@ def _start(state: FitState, shapes: list[Shape], problem: Problem, emit: Listene
         raise InputError(f"There are too few rows to hold out one in {HELD_OUT_ONE_IN}. Use the criterion bic.")
 
     def begin(shape: Shape) -> tuple[list[Track], list[str]]:
-        return first_tracks(shape, problem, problem.regularizer, len(shapes))
+        return first_tracks(shape, problem, len(shapes))
 
     for done, (tracks, warnings) in enumerate(thread_stream(begin, shapes, ahead=len(shapes)), start=1):
         state = replace(state, tracks=(*state.tracks, *tracks), warnings=(*state.warnings, *warnings))
         emit(Progress(done, len(shapes)))
     return state
-
-
-def _start_classifier(state: FitState, shape: Shape, problem: Problem, assess: bool) -> FitState:
-    shrinkage = problem.settings.shrinkage
-    try:
-        if shrinkage is None or assess:
-            regularizer, validation = classes.validate(shape, problem)
-            state = replace(state, validation=validation)
-        else:
-            regularizer = classes.with_shrinkage(problem.regularizer, shape, shrinkage)
-        track = classes.closed_form(shape, problem, regularizer)
-    except SingularCovariance:
-        raise collapse_error() from None
-    return replace(state, tracks=(track,) if track else tuple(first_tracks(shape, problem, regularizer, 1)[0]))

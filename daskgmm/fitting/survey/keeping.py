@@ -7,6 +7,8 @@ import numpy as np
 
 from daskgmm.model.block import Block, pick
 
+_MOST_PARTS, _SLACK = 64, 1.3  # They make trimming rare, so that each row is copied only a few times.
+
 
 @dataclass(frozen=True, eq=False)
 class Lowest:
@@ -42,8 +44,7 @@ class Lowest:
         return np.concatenate([block.position_array for block in self._blocks])
 
     def _bounded(self) -> Self:
-        # The slack makes trimming rare, so that each row is copied only a few times.
-        if len(self.parts) <= 64 and sum(len(keys) for keys, _ in self.parts) <= 1.3 * self.limit:
+        if len(self.parts) <= _MOST_PARTS and sum(len(keys) for keys, _ in self.parts) <= _SLACK * self.limit:
             return self
         keys, kept = self._kept()
         return type(self)(self.limit, ((keys, pick(self._blocks, kept)),))

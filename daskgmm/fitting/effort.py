@@ -1,0 +1,71 @@
+"""The cost model, and every budget of a fit.
+
+Effort follows a model of the cost and never a clock, so fits are reproducible. No budget loosens the stop.
+"""
+
+from daskgmm.fitting.settings import Settings, Shape
+from daskgmm.model.covariances import Dense
+
+# The sample. Its own error, P/2n a row, is what the passes must remove.
+SAMPLE_ROWS = 200_000
+SAMPLE_BYTES = 96_000_000
+TEXTBOOK_SAMPLE_ROWS = 50_000  # Textbook EM needs a sample only for its start.
+SEARCH_ROWS = 20_000  # Clusters too rare for these are sought among the worst explained rows.
+SEARCH_ROWS_A_COMPONENT = 300
+ROWS_TO_SPARE = 5  # Times the fewest rows that leave no covariance singular.
+WORST_ROWS, WORST_CELLS = 8192, 524_288  # Every task of a pass may return so many.
+TEMPORARY_CELLS = 524_288  # Arrays of rows x components are made in pieces that stay in the cache.
+
+# Iterations.
+SHORT_RUN = 3  # Enough to tell what a move is worth.
+LONG_RUN = 25  # Enough to rank starts.
+INNER_RUN = 100  # On the sample, between two passes or two checkpoints.
+MOST_ITERATIONS, MOST_PASSES = 2000, 50
+
+# Starts.
+LEAST_SECONDS = 0.5  # Nobody minds this wait, however small the data.
+MOST_STARTS = 12
+AGREEING_STARTS = 3  # When so many reach the best optimum, no more are tried.
+LEADERS = 3  # The best starts, which are compared again on the whole sample.
+STEPS_A_START = 150
+CALL_SECONDS = 1e-4  # What an E-step or an M-step costs in the interpreter.
+
+# Seconds on one core, fitted to the kernel: to load a value, and then for each component.
+_VALUE_SECONDS, _COMPONENT_SECONDS, _SQUARE_SECONDS, _PRODUCT_SECONDS = 1e-9, 6e-10, 1e-10, 2e-11
+
+
+def row_seconds(shape: Shape, n_features: int) -> float:
+    """One row's E-step on one core."""
+    products: float = n_features if shape.family.form is Dense else 0
+    if shape.family.tied:  # A tied covariance whitens each row once.
+        products /= shape.n_components
+    a_feature = _SQUARE_SECONDS * (1 + shape.n_factors) + _PRODUCT_SECONDS * products
+    return n_features * _VALUE_SECONDS + shape.n_components * (_COMPONENT_SECONDS + n_features * a_feature)
+
+
+def _rows_needed(shape: Shape, n_features: int) -> int:
+    return (
+        ROWS_TO_SPARE * shape.n_components * max(shape.family.rows_needed(n_features, shape.n_factors), ROWS_TO_SPARE)
+    )
+
+
+def sample_size(settings: Settings, n_features: int) -> int:
+    """It follows the model, not the data."""
+    useful = TEXTBOOK_SAMPLE_ROWS if settings.algorithm == "em" else SAMPLE_ROWS
+    affordable = SAMPLE_BYTES // (8 * (n_features + 2))
+    return max(min(useful, affordable), *(_rows_needed(shape, n_features) for shape in settings.shapes(n_features)))
+
+
+def search_rows(shape: Shape, n_features: int) -> int:
+    return max(SEARCH_ROWS, SEARCH_ROWS_A_COMPONENT * shape.n_components, 2 * _rows_needed(shape, n_features))
+
+
+def worst_rows(n_features: int) -> int:
+    return min(WORST_ROWS, WORST_CELLS // n_features + 1)
+
+
+def affordable_starts(shape: Shape, n_features: int, n_searched: int, n_rows: int, n_candidates: int) -> int:
+    """As many as cost about two passes over `n_rows`, shared among the candidates."""
+    seconds = row_seconds(shape, n_features)
+    budget = (LEAST_SECONDS + 2 * n_rows * seconds) / n_candidates**0.5
+    return max(1, min(int(budget / STEPS_A_START / (2 * CALL_SECONDS + n_searched * seconds)), MOST_STARTS))

@@ -1,0 +1,105 @@
+"""Many EM iterations for the price of one pass.
+
+After a pass at θ₀, the sample's statistics are shifted by S_all(θ₀) - S_sample(θ₀). EM on them climbs
+L_sample(θ) + Q(θ; shift), which has the whole data's gradient at θ₀, so its fixed points are those of the whole
+data, and its gain estimates what the whole data has left to give.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from daskgmm.fitting import effort
+from daskgmm.fitting.em.anderson import Anderson
+from daskgmm.fitting.em.loop import Run, run_em
+from daskgmm.fitting.em.stopping import CONVERGED, SLOWEST_ITERATIONS, geometric_sum, remaining_gain
+from daskgmm.fitting.rows import Rows
+from daskgmm.model.covariances import SingularCovariance
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.objective import Objective, Point
+from daskgmm.model.pseudo_rows import PseudoRows
+
+# With damping λ the sample has the weight 1 - λ, and a step goes about as far as 1/λ plain iterations.
+LEAST_DAMPING = 1 / SLOWEST_ITERATIONS
+_DAMPING_FACTOR = 4
+_CURVATURE_NOISE = 0.25  # The share of the sample's error in curvature that a component is held back by.
+_STRETCH = 4  # Further steps of the same length, along a valley that the sample makes too steep.
+
+
+class CorrectedStep:
+    """From `whole`, an E-step on all the `n_rows` that `rows` stand for."""
+
+    def __init__(
+        self, whole: Point, rows: Rows, n_rows: int, objective: Objective, damping: float, tolerance: float
+    ) -> None:
+        self.rows = rows
+        self._whole = whole
+        self._objective = objective
+        self._damping = damping
+        self._tolerance = tolerance
+        # The fewer a component's sampled rows, the less sure its curvature. A shared covariance allows no own brakes.
+        origin = whole.mixture
+        counts = origin.weights * len(rows)
+        noise = (1 / np.sqrt(counts) + origin.parameters_a_component / counts) * np.sqrt(max(1 - len(rows) / n_rows, 0))
+        self._brakes = np.minimum(_CURVATURE_NOISE * noise, 2) * (not origin.family.tied)
+        self._sampled = rows.evaluate(origin) * (1 - damping)
+        self._shift = PseudoRows(whole.statistics.each_times(1 + self._brakes) + self._sampled.statistics * -1, origin)
+
+    @cached_property
+    def _run(self) -> Run:
+        start = replace(self._whole, score=self._corrected(self._sampled).score)
+        return run_em(self._e_step, start, self._objective, effort.INNER_RUN, self._tolerance / 2, self._trusted)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        """Where the shifted problem is no guide, the plain EM step. Raises SingularCovariance if even that collapses."""
+        if self._run.gains:
+            return self._run.end.mixture
+        return self._objective.maximize(self._whole.statistics, self._whole.mixture).factorised()
+
+    @property
+    def promised(self) -> float:
+        """The gain per row of the shifted problem."""
+        gain = abs(sum(self._run.gains)) if self._run.gains else np.inf
+        return gain if self._run.status == CONVERGED else gain + min(remaining_gain(self._run.gains), gain)
+
+    def remaining(self, gained: float | None) -> float:
+        """The gain of this step and all later ones. `gained` is that of the last, which shows how fast they fall."""
+        most = remaining_gain(self._run.gains[:1])
+        if gained is None:
+            return most
+        return min(most, geometric_sum(self.promised, gained, min(1 / self._damping, effort.INNER_RUN)))
+
+    def stretched(self) -> Mixture | None:
+        """Further the same way, and then back to the floor of the valley by two iterations."""
+        origin = self._whole.mixture
+        far = Anderson(origin, self._objective, self._e_step, self._trusted).stretched(origin, self.mixture, _STRETCH)
+        try:
+            return far and run_em(self._e_step, self._e_step(far), self._objective, 2, 0).end.mixture
+        except SingularCovariance:
+            return None
+
+    def _e_step(self, mixture: Mixture) -> Point:
+        return self._corrected(self.rows.evaluate(mixture) * (1 - self._damping))
+
+    def _corrected(self, point: Point) -> Point:
+        total = point + self._shift.evaluate(point.mixture)
+        score = (total.score - self._brakes @ point.mixture.weights) / (1 + self._brakes @ self._whole.mixture.weights)
+        return Point(point.mixture, score, total.statistics.each_times(1 / (1 + self._brakes)))
+
+    def _trusted(self, point: Point) -> bool:
+        """Far from θ₀ the shifted sums need not be those of any rows, and their likelihood has no ceiling."""
+        origin = self._whole.mixture
+        narrowing = origin.covariance.log_determinants - point.mixture.covariance.log_determinants
+        keeps_mass = point.statistics.mass >= self._whole.statistics.mass / 2 - np.spacing(1.0)
+        return bool(keeps_mass.all() and narrowing.max() < 1 + np.sqrt(origin.n_features))
+
+
+def next_damping(damping: float, gained: float, promised: float) -> float:
+    """Trust the sample more after a step that kept its promise, and less after one that did not."""
+    if gained <= 0:
+        return min(1.0, damping * _DAMPING_FACTOR**2)
+    if gained < promised / _DAMPING_FACTOR:
+        return min(1.0, damping * _DAMPING_FACTOR)
+    return max(LEAST_DAMPING, damping / _DAMPING_FACTOR) if gained > promised / 2 else damping

@@ -1,0 +1,134 @@
+"""What a run of EM does with the result of a pass: textbook EM, or one of the two accelerated kinds."""
+
+from dataclasses import replace
+
+from daskgmm.fitting import effort
+from daskgmm.fitting.em import stopping
+from daskgmm.fitting.em.corrected import CorrectedStep, next_damping
+from daskgmm.fitting.em.loop import run_em
+from daskgmm.fitting.em.stopping import CAPPED, CONVERGED, RUNNING, STALLED, TROUBLE
+from daskgmm.fitting.init.search import improved
+from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.state import Evaluation, Track
+from daskgmm.model.covariances import SingularCovariance
+from daskgmm.model.mixture import Mixture
+
+_CRAWL = 10  # Steps whose gains fall by less than this factor are following a valley.
+
+
+def advance(track: Track, evaluations: list[Evaluation], problem: Problem) -> Track:
+    """The track with its next proposals, given the evaluations of its last."""
+    if problem.settings.algorithm == "auto" and not problem.survey.holds_every_row:
+        return _corrected(track, evaluations, problem)
+    (latest,) = evaluations
+    gains = _gains(track, latest, problem) if problem.settings.algorithm == "em" else ()
+    track = replace(track, accepted=latest, proposals=(), history=(*track.history, latest.point.score), gains=gains)
+    if track.status != RUNNING:
+        return track  # That pass only scored the final parameters.
+    if track.n_iter >= _cap(problem, effort.MOST_ITERATIONS):
+        return replace(track, status=CAPPED)
+    return _textbook(track, problem) if problem.settings.algorithm == "em" else _in_memory(track, problem)
+
+
+def _cap(problem: Problem, default: int) -> int:
+    return default if problem.settings.max_iter is None else problem.settings.max_iter
+
+
+def _tolerance(mixture: Mixture, problem: Problem) -> float:
+    survey = problem.survey
+    if problem.settings.tol is not None:
+        return problem.settings.tol
+    n_sampled = None if survey.holds_every_row else len(survey.sample)
+    n_parameters = problem.objective.n_parameters(mixture)
+    return stopping.default_tolerance(n_parameters, problem.population, n_sampled, survey.sample.rows.itemsize)
+
+
+def _gains(track: Track, latest: Evaluation, problem: Problem) -> tuple[float, ...]:
+    """A warm start goes on from the last fit's likelihood, as scikit-learn's does."""
+    start = problem.settings.start
+    if track.accepted is not None:
+        gain = problem.objective.value(latest.point) - problem.objective.value(track.accepted.point)
+        return (*track.gains[-2 * stopping.WINDOW :], gain)
+    if start is None or start.log_likelihood is None:
+        return ()
+    return (problem.in_user_units(latest.point.score) - start.log_likelihood,)
+
+
+def _textbook(track: Track, problem: Problem) -> Track:
+    point = track.evaluation.point
+    try:
+        mixture = problem.objective.maximize(point.statistics, point.mixture).factorised()
+    except SingularCovariance:
+        return replace(track, status=TROUBLE)
+    # A number is scikit-learn's `tol`, which bounds the last change.
+    left = stopping.remaining_gain(track.gains) if problem.settings.tol is None or not track.gains else track.gains[-1]
+    status = CAPPED if track.n_iter + 1 >= _cap(problem, effort.MOST_ITERATIONS) else RUNNING
+    status = CONVERGED if abs(left) < _tolerance(mixture, problem) else status
+    return replace(track, proposals=(mixture,), n_iter=track.n_iter + 1, status=status)
+
+
+def _in_memory(track: Track, problem: Problem) -> Track:
+    iterations = min(effort.INNER_RUN, _cap(problem, effort.MOST_ITERATIONS) - track.n_iter)
+    tolerance = _tolerance(track.mixture, problem)
+    run = run_em(problem.training.evaluate, track.evaluation.point, problem.objective, iterations, tolerance)
+    return replace(
+        track,
+        proposals=(run.end.mixture,) if run.scores else (),
+        status=run.status,
+        n_iter=track.n_iter + len(run.scores),
+        history=(*track.history, *run.scores[:-1]),
+    )
+
+
+def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) -> Track:
+    """Keep the best proposal if it gains, and propose a corrected step from whatever is kept."""
+    best = max(evaluations, key=lambda evaluation: problem.objective.value(evaluation.point))
+    gained = None if track.accepted is None else problem.objective.gain(track.accepted.point, best.point)
+    lost = gained is not None and not gained >= 0
+    kept = track.evaluation if lost else best
+    damping = track.damping if gained is None else next_damping(track.damping, gained, track.promised or 0)
+    history = (*track.history, kept.point.score)
+    ended = replace(track, accepted=kept, proposals=(), n_iter=len(track.history), history=history, damping=damping)
+
+    try:
+        step = _step(kept, ended, problem)
+        proposals = [step.mixture]
+        challenger, chances = _challenger(ended, evaluations[-1], step, problem)
+    except SingularCovariance:
+        return replace(ended, status=TROUBLE)
+    # After a loss, what was thought to remain still does, and the loss shows how wrong that thought can be.
+    remaining = max(track.remaining or 0, -(gained or 0)) if lost else step.remaining(gained)
+    tolerance = _tolerance(track.mixture, problem)
+    if remaining < tolerance and not challenger:
+        return replace(ended, status=CONVERGED)
+    if lost and track.damping == 1 and tolerance:  # Even a plain step loses.
+        return replace(ended, status=STALLED)
+    if ended.n_iter >= _cap(problem, effort.MOST_PASSES):
+        return replace(ended, status=CAPPED)
+    crawling = gained is not None and 0 < gained < _CRAWL * step.promised
+    if second := challenger or (step.stretched() if crawling else None):
+        proposals.append(second)
+    return replace(ended, proposals=tuple(proposals), promised=step.promised, remaining=remaining, chances=chances)
+
+
+def _step(start: Evaluation, track: Track, problem: Problem) -> CorrectedStep:
+    assert start.worst is not None
+    rows = problem.training.with_exact(start.worst, problem.training_weight)
+    tolerance = _tolerance(track.mixture, problem)
+    return CorrectedStep(start.point, rows, problem.survey.n_rows, problem.objective, track.damping, tolerance)
+
+
+def _challenger(track: Track, last: Evaluation, step: CorrectedStep, problem: Problem) -> tuple[Mixture | None, int]:
+    """A mixture with components moved to rare clusters among the worst rows, and its chances.
+
+    They are sought after the first pass, and again whenever `last`, the challenger's evaluation, has won.
+    """
+    if track.n_iter == 0 or (track.chances and last is track.accepted):
+        rng = problem.rng(track.mixture.n_components, track.n_iter, 1)
+        found = improved(step.mixture, step.rows, problem, rng) if problem.settings.searches else None
+        return found, 2 if found else 0
+    if track.chances == 2:  # It was fitted to the sample alone, so it may be behind only for want of a step.
+        rival = _step(last, track, problem)
+        if problem.objective.gain(track.evaluation.point, last.point) + rival.promised > step.promised:
+            return rival.mixture, 1
+    return None, 0

@@ -1,0 +1,131 @@
+"""Where each candidate's run of EM begins."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from daskgmm.errors import InputError
+from daskgmm.fitting import effort
+from daskgmm.fitting.init.search import Found, Search, improved
+from daskgmm.fitting.init.starts import Starter
+from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.rows import Rows
+from daskgmm.fitting.settings import Shape
+from daskgmm.fitting.state import Agreement, Track
+from daskgmm.model.covariances import SingularCovariance
+from daskgmm.model.mixture import Mixture
+
+
+def first_tracks(shape: Shape, problem: Problem, n_candidates: int) -> tuple[list[Track], list[str]]:
+    """A track for each start that the user asked for, or else one for the best; and any warnings.
+
+    A start depends only on the seed and its number, so more of them never end lower.
+    """
+    settings, survey = problem.settings, problem.survey
+    rows = _search_rows(shape, problem)
+    starter = problem.starter(survey.class_rows or rows.block, shape, problem.objective)
+    if settings.start is not None or settings.init == "linspace":
+        return _from_fixed_start(starter, problem)
+    if settings.algorithm == "em":
+        starts = [_start(starter, problem, index) for index in range(settings.n_init or 1)]
+        return [Track((start.factorised(),)) for start in starts], []
+
+    count = settings.n_init or effort.affordable_starts(shape, len(survey.low), len(rows), survey.n_rows, n_candidates)
+    finalists: list[Found] = []
+    agreement = None
+    for index in range(count if shape.n_components > 1 else 1):
+        search = Search(rows, problem, problem.rng(shape.n_components, index, 2))
+        with suppress(SingularCovariance):
+            finalists.append(_searched(search, starter, index))
+            merits = np.array([found.merit for found in finalists])
+            agreeing = int((merits >= merits.max() - search.indistinguishable(finalists[0].mixture)).sum())
+            agreement = Agreement(index + 1, len(merits), agreeing, float(np.ptp(merits)))
+            if agreeing >= effort.AGREEING_STARTS and not settings.n_init:
+                break
+    if not finalists:
+        raise SingularCovariance
+    agreement = agreement if shape.n_components > 1 else None
+    groups = [[found] for found in finalists] if settings.n_init else [finalists]
+    return [Track((_on_whole_sample(group, rows, problem),), agreement=agreement) for group in groups], []
+
+
+def _search_rows(shape: Shape, problem: Problem) -> Rows:
+    """A head of the sample, with a few rows of every class."""
+    survey = problem.survey
+    whole = shape._replace(n_components=shape.n_components * max(len(survey.classes), 1))
+    rows = problem.training.head(effort.search_rows(whole, len(survey.features)))
+    if survey.class_rows is None or len(rows) == survey.n_rows:
+        return rows
+    return rows.with_exact(survey.class_rows, problem.training_weight)
+
+
+def collapse_error() -> InputError:
+    return InputError(
+        "A covariance is singular: a component collapsed onto too few distinct rows, or a column is constant or "
+        "depends on others. Leave reg_covar at auto, raise it, or use fewer components."
+    )
+
+
+def _start(starter: Starter, problem: Problem, index: int) -> Mixture:
+    rng = problem.rng(starter.shape.n_components, index)
+    if problem.survey.classes:
+        return starter.within_classes(index, rng)
+    return starter.varied(index, rng) if problem.settings.init == "auto" else starter.named(problem.settings.init, rng)
+
+
+def _searched(search: Search, starter: Starter, index: int) -> Found:
+    problem = search.problem
+    start = _start(starter, problem, index)
+    if not problem.settings.searches or starter.shape.n_components == 1:
+        return search.settle(start, effort.INNER_RUN)
+    if index == 0:
+        # k-means spends its centres on outliers. Growth is slow to part dozens of clusters that one component covers.
+        single = _start(replace(starter, shape=starter.shape._replace(n_components=1)), problem, 0)
+        with suppress(SingularCovariance):
+            grown = search.grow(single, np.bincount(start.classes))
+            start = max((search.settle(each, effort.SHORT_RUN) for each in (grown, start)), key=_merit).mixture
+    return search.rearrange(search.settle(start, effort.LONG_RUN), exploring=True)
+
+
+def _on_whole_sample(finalists: list[Found], searched: Rows, problem: Problem) -> Mixture:
+    """The rows that the search did not see show which finalist merely fitted noise."""
+    leaders = [found.mixture for found in sorted(finalists, key=_merit, reverse=True)[: effort.LEADERS]]
+    if len(problem.training) <= len(searched):
+        return leaders[0]
+    search = Search(problem.training, problem, problem.rng(leaders[0].n_components, 0, 1))
+    if len(leaders) > 1:
+        leaders = [max((search.settle(mixture, effort.SHORT_RUN) for mixture in leaders), key=_merit).mixture]
+    mixture = search.settle(leaders[0], effort.LONG_RUN).mixture
+    if problem.settings.searches and problem.survey.holds_every_row:  # Otherwise the first pass does this.
+        return improved(mixture, search.rows, problem, search.rng) or mixture
+    return mixture
+
+
+def _merit(found: Found) -> float:
+    return found.merit
+
+
+def _from_fixed_start(starter: Starter, problem: Problem) -> tuple[list[Track], list[str]]:
+    settings, survey = problem.settings, problem.survey
+    rng = problem.rng()
+    warnings = []
+    start = starter.linspace(survey.high, rng) if settings.start is None else starter.completing(settings.start, rng)
+    copies = _copies(start.factorised())
+    if len(copies):
+        warnings.append(f"{len(copies)} of the starting components were copies of others, and were moved apart.")
+        rows = rng.choice(starter.block.rows, len(copies), replace=len(copies) > len(starter.block))
+        start = replace(start, means=start.means.copy())
+        start.means[copies] = np.where(np.isnan(rows), start.means[copies], rows)
+    proposals: tuple[Mixture, ...] = (start,)
+    if settings.algorithm == "auto" and not survey.holds_every_row and settings.max_iter != 0:
+        # A start that is already good on all the rows would only be led astray by the sample, so both are tried.
+        with suppress(SingularCovariance):
+            proposals += (Search(problem.training, problem, rng).settle(start, effort.INNER_RUN).mixture,)
+    return [Track(proposals)], warnings
+
+
+def _copies(mixture: Mixture) -> np.ndarray:
+    """Components with the mean and variances of an earlier one: EM would never tell them apart."""
+    firsts = np.unique(np.hstack([mixture.means, mixture.variances]), axis=0, return_index=True)[1]
+    return np.delete(np.arange(mixture.n_components), firsts)

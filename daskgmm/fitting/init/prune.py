@@ -1,0 +1,76 @@
+"""Make a mixture smaller: remove a component, or merge it with its partner, whichever costs less."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskgmm.fitting.init.ownership import Ownership
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.objective import Objective
+from daskgmm.model.overfitting import Overfitting
+
+
+class Prunings(NamedTuple):
+    """
+    Attributes
+    ----------
+    costs : (K,) the log-likelihood per row that goes with each component, less what is overfitting.
+    merging : (K,) whether it would be merged with its partner, into that component of `merged`.
+    """
+
+    costs: np.ndarray
+    merging: np.ndarray
+    partners: np.ndarray
+    merged: Mixture
+
+    def apply(self, mixture: Mixture, surplus: np.ndarray) -> Mixture:
+        """Without up to `surplus` components of each class, cheapest first.
+
+        Each cost assumes that the partner stays, so a component whose partner has gone waits for another round.
+        """
+        surplus = surplus.copy()
+        classes = mixture.classes
+        touched = np.zeros(mixture.n_components, bool)
+        kept = np.ones(mixture.n_components, bool)
+        merges = []
+        for k in np.argsort(self.costs):
+            partner = self.partners[k]
+            if surplus[classes[k]] <= 0 or touched[k] or not kept[partner]:
+                continue
+            surplus[classes[k]] -= 1
+            touched[[k, partner]] = True
+            kept[k] = False
+            if self.merging[k]:
+                kept[partner] = False
+                merges.append(k)
+        pruned = mixture.take(np.flatnonzero(kept)).joined(self.merged.take(np.array(merges, np.intp)))
+        return pruned.with_weights(pruned.weights)
+
+
+def try_pruning(mixture: Mixture, owned: Ownership, objective: Objective, judge: Overfitting) -> Prunings:
+    """A merge matches the pair's moments. It loses by its width, and regains the entropy of choosing between them."""
+    partners = mixture.take(owned.partners)
+    weights = mixture.weights + partners.weights
+    own = mixture.weights / weights
+    apart = mixture.means - partners.means
+    between = np.sqrt(own * (1 - own))[:, None] * apart
+    merged = replace(mixture, weights=weights, means=partners.means + own[:, None] * apart)
+    spread: Any = mixture.covariance  # Of the same form as the partners', and never of low rank if tied.
+    if mixture.family.tied:
+        widening = np.log1p(weights * spread.squared_distances(between)) / 2
+    else:
+        covariance = spread.merged(partners.covariance, own, between)
+        merged = objective.project(replace(merged, covariance=covariance))
+        logs = spread.log_determinants
+        widening = weights * (merged.covariance.log_determinants - own * logs - (1 - own) * logs[owned.partners]) / 2
+    choosing = -(mixture.weights * np.log(own) + partners.weights * np.log(partners.weights / weights))
+
+    optimism = judge.optimism(mixture, owned.shares)
+    shares = own * owned.shares + (1 - own) * owned.shares[owned.partners]
+    relief = own * optimism + (1 - own) * optimism[owned.partners] - judge.optimism(merged, shares)
+    merge_costs = widening - (choosing - owned.overlaps) - weights * relief
+    spikes = judge.spikes(mixture, owned.shares)
+    removal_costs = owned.removal_costs - mixture.weights * (optimism - spikes[owned.partners])
+    costs = np.where(owned.partners == np.arange(len(own)), np.inf, np.fmin(merge_costs, removal_costs))
+    return Prunings(costs, ~(removal_costs < merge_costs), owned.partners, merged)

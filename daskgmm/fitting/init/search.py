@@ -1,0 +1,128 @@
+"""The search for a good optimum on rows in memory: split where it measurably pays, prune, and repeat.
+
+It is split-and-merge EM (Ueda, Nakano, Ghahramani and Hinton 2000), with every move measured before it is made.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from daskgmm.fitting import effort
+from daskgmm.fitting.em.loop import run_em
+from daskgmm.fitting.em.stopping import TROUBLE, negligible
+from daskgmm.fitting.init.ownership import Ownership, ownership
+from daskgmm.fitting.init.prune import Prunings, try_pruning
+from daskgmm.fitting.init.split import Splits, try_splits
+from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.rows import Rows
+from daskgmm.model.covariances import SingularCovariance
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.overfitting import Overfitting
+
+_SURPLUS = 4  # A round adds, and then prunes, at most one component for so many.
+
+
+class Found(NamedTuple):
+    """`merit` is the objective less the overfitting, which estimates its value on fresh rows."""
+
+    merit: float
+    mixture: Mixture
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """Its methods raise SingularCovariance if a mixture collapses, which the default floor prevents."""
+
+    rows: Rows
+    problem: Problem
+    rng: np.random.Generator
+
+    def resolution(self, mixture: Mixture) -> float:
+        """Differences in merit that these rows cannot make much of."""
+        return negligible(mixture.n_parameters, self.rows.effective_rows)
+
+    def indistinguishable(self, mixture: Mixture) -> float:
+        """A difference in merit that other rows of the same data could as well reverse, if there are any."""
+        sampled = len(self.rows) < self.problem.survey.n_rows
+        return max(self.resolution(mixture), sampled * np.sqrt(mixture.n_parameters / 2) / self.rows.effective_rows)
+
+    def settle(self, mixture: Mixture, iterations: int) -> Found:
+        objective = self.problem.objective
+        run = run_em(self.rows.evaluate, self.rows.evaluate(mixture), objective, iterations, self.resolution(mixture))
+        if run.status == TROUBLE:
+            raise SingularCovariance
+        mixture = run.end.mixture
+        shares = self.rows.row_shares(mixture)
+        optimism = mixture.weights @ self._judge(mixture, shares).optimism(mixture, shares)
+        return Found(objective.value(run.end) - optimism, mixture)
+
+    def grow(self, mixture: Mixture, sizes: np.ndarray) -> Mixture:
+        """Split the components that gain most, up to half at a time, until each class has its size."""
+        while (room := sizes - np.bincount(mixture.classes)).any():
+            splits = self._splits(mixture, ownership(mixture, self.rows, self.rng))
+            half = (np.bincount(mixture.classes) + 1) // 2
+            grown = splits.apply(mixture, _best(splits.gains, mixture.classes, np.minimum(room, half)))
+            mixture = self.settle(grown, effort.SHORT_RUN).mixture
+        return mixture
+
+    def prune(self, mixture: Mixture, sizes: np.ndarray) -> Mixture:
+        while (surplus := np.bincount(mixture.classes) - sizes).any():
+            mixture = self._prunings(mixture, ownership(mixture, self.rows, self.rng)).apply(mixture, surplus)
+        return mixture
+
+    def rearrange(self, best: Found, exploring: bool) -> Found:
+        """Grow and prune back, for as long as that gains. `exploring` tries a split even if none is known to pay."""
+        while (grown := self.overgrown(best.mixture, exploring)) is not None:
+            try:
+                pruned = self.prune(self.settle(grown, effort.SHORT_RUN).mixture, np.bincount(best.mixture.classes))
+                tried = self.settle(pruned, effort.LONG_RUN)
+            except SingularCovariance:
+                break
+            gained = tried.merit - best.merit
+            best = tried if gained > 0 else best
+            if not gained > pruned.parameters_a_component * self.rows.row_shares(best.mixture).min():
+                break
+        return best
+
+    def overgrown(self, mixture: Mixture, exploring: bool) -> Mixture | None:
+        """With the splits that are significant and, unless `exploring`, gain more than some pruning would cost."""
+        sizes = np.bincount(mixture.classes)
+        if sizes.max() == 1:
+            return None
+        owned = ownership(mixture, self.rows, self.rng)
+        splits = self._splits(mixture, owned)
+        paying = splits.gains > splits.noise * np.log(self.problem.effective_rows) / 2  # as in BIC
+        if not exploring:
+            paying &= splits.gains > self._prunings(mixture, owned).costs.min()
+        counts = np.maximum(np.bincount(mixture.classes, paying), exploring)
+        parents = _best(splits.gains, mixture.classes, np.minimum(counts, np.ceil(sizes / _SURPLUS) * (sizes > 1)))
+        return splits.apply(mixture, parents) if len(parents) else None
+
+    def _prunings(self, mixture: Mixture, owned: Ownership) -> Prunings:
+        return try_pruning(mixture, owned, self.problem.objective, self._judge(mixture, owned.shares))
+
+    def _judge(self, mixture: Mixture, shares: np.ndarray) -> Overfitting:
+        return Overfitting.of(mixture, shares, self.problem.scales.rounding)
+
+    def _splits(self, mixture: Mixture, owned: Ownership) -> Splits:
+        judge = self._judge(mixture, owned.shares)
+        return try_splits(mixture, self.rows, owned, self.problem.objective, judge, self.rng)
+
+
+def _best(gains: np.ndarray, classes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The components that gain most, so many from each class."""
+    order = np.lexsort((-gains, classes))
+    ranks = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
+    return order[ranks < counts[classes[order]]]
+
+
+def improved(mixture: Mixture, rows: Rows, problem: Problem, rng: np.random.Generator) -> Mixture | None:
+    """With components moved to clusters that these rows show and the search's did not, or None if there are none."""
+    search = Search(rows, problem, rng)
+    with suppress(SingularCovariance):
+        before = search.settle(mixture, 0)
+        after = search.rearrange(before, exploring=False)
+        return None if after is before else after.mixture
+    return None

@@ -1,0 +1,164 @@
+"""Try splitting every component in two, on its own rows alone, which costs two densities a row whatever K is."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from daskgmm.engine.threads import thread_map
+from daskgmm.fitting import effort
+from daskgmm.fitting.init.ownership import Ownership
+from daskgmm.fitting.rows import Rows
+from daskgmm.fitting.settings import Shape
+from daskgmm.kernels.estep import expect
+from daskgmm.kernels.result import Expectation, Wanted
+from daskgmm.model.covariances import Dense, fields_of
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.objective import Objective
+from daskgmm.model.overfitting import Overfitting
+from daskgmm.model.statistics import Statistics
+
+_PARENT_ROWS = 3  # A child has so many rows' worth of its parent's covariance, so that it cannot collapse.
+_TAIL = 0.1  # The share of a component's rows that count as badly explained.
+
+
+class Splits(NamedTuple):
+    """
+    Attributes
+    ----------
+    trials : for each way of cutting, a mixture of all the children. Those of component k are 2k and 2k + 1.
+    cuts : (K,) the best way for each component.
+    gains : (K,) the log-likelihood per row that it adds, less what is overfitting.
+    noise : (K,) how much overfitting that is.
+    """
+
+    trials: list[Mixture]
+    cuts: np.ndarray
+    gains: np.ndarray
+    noise: np.ndarray
+
+    def apply(self, mixture: Mixture, parents: np.ndarray) -> Mixture:
+        """With each of the `parents` replaced by its children."""
+        pairs = [self.trials[self.cuts[k]].take(np.array([2 * k, 2 * k + 1])) for k in parents]
+        grown = pairs[0].joined(*pairs[1:], mixture.take(np.delete(np.arange(mixture.n_components), parents)))
+        return grown.with_weights(grown.weights)
+
+
+def try_splits(
+    mixture: Mixture, rows: Rows, owned: Ownership, objective: Objective, judge: Overfitting, rng: np.random.Generator
+) -> Splits:
+    groups = _Groups.of(rows, owned.owners, mixture)
+    parents = replace(mixture, weights=groups.weights)
+    scores = groups.expect(parents, Wanted()).scores
+    pairs = pairwise(groups.bounds)
+    units = np.sqrt(mixture.weights @ mixture.variances)
+    sides = [
+        _cuts((groups.rows.block.rows[a:b] - mean) / units, scores[a:b], rng)
+        for mean, (a, b) in zip(mixture.means, pairs, strict=True)
+    ]
+
+    trials, gains, noises = [], [], []
+    for side in np.concatenate(sides, axis=1):
+        children, result = _fit_children(groups, parents, side, objective)
+        baseline = parents
+        if mixture.family.tied:  # All the splits narrow the shared covariance, and none may claim the others' gain.
+            baseline = replace(parents, covariance=children.covariance)
+            scores = groups.expect(baseline, Wanted()).scores
+        shares = groups.rows.row_shares(children, result.components)
+        optimism = (children.weights * judge.optimism(children, shares)).reshape(-1, 2).sum(1)
+        optimism -= baseline.weights * judge.optimism(baseline, owned.shares)
+        trials.append(children)
+        gains.append(np.nan_to_num(groups.totals(result.scores - scores) - optimism, nan=-np.inf))
+        noises.append(mixture.parameters_a_component * shares.reshape(-1, 2).min(1))
+    cuts = np.argmax(gains, axis=0)
+    return Splits(trials, cuts, np.choose(cuts, gains), np.choose(cuts, noises))
+
+
+def _cuts(deviations: np.ndarray, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """(3, n), each row's side: along the leading axis, core or tail, and along the leading axis of the tail."""
+    if len(deviations) < 2:
+        return np.zeros((3, len(deviations)), bool)
+    deviations[np.isnan(deviations)] = 0
+    rank = int(_TAIL * len(scores))
+    tail = scores <= np.partition(scores, rank)[rank]
+    along_tail = deviations @ _leading_axis(deviations[tail], rng)
+    furthest = along_tail[np.abs(along_tail).argmax()]
+    return np.array([deviations @ _leading_axis(deviations, rng) > 0, tail, along_tail * furthest > furthest**2 / 2])
+
+
+def _leading_axis(deviations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """By a few power iterations. Where several axes are nearly as long, each trial gets another."""
+    axis: np.ndarray = rng.standard_normal(deviations.shape[1])
+    for _ in range(effort.SHORT_RUN):
+        axis = deviations @ axis @ deviations
+        axis /= np.abs(axis).max() or 1
+    return axis
+
+
+def _fit_children(
+    groups: "_Groups", parents: Mixture, side: np.ndarray, objective: Objective
+) -> tuple[Mixture, Expectation]:
+    twins = parents.take(np.arange(parents.n_components).repeat(2))
+    children = twins
+    wanted = Wanted(statistics=True, components=groups.rows.uneven)
+    result = groups.expect(twins, wanted, side)
+    for _ in range(effort.SHORT_RUN):
+        assert result.statistics is not None
+        children = objective.maximize(result.statistics, children)
+        if not parents.family.tied:
+            own = 1 / (1 + _PARENT_ROWS * groups.rows.row_shares(children, result.components) / children.weights)
+            pairs = zip(fields_of(children.covariance), fields_of(twins.covariance), strict=True)
+            blended = [(own * mine.T + (1 - own) * theirs.T).T for mine, theirs in pairs]
+            children = replace(children, covariance=type(twins.covariance)(*blended))
+        result = groups.expect(children, wanted)
+    return children, result
+
+
+@dataclass(frozen=True, eq=False)
+class _Groups:
+    """Rows sorted by owner, which is their label. One E-step serves a `batch` of owners, masked from each other."""
+
+    rows: Rows
+    labels: np.ndarray
+    bounds: np.ndarray
+    batch: int
+
+    @classmethod
+    def of(cls, rows: Rows, owners: np.ndarray, mixture: Mixture) -> "_Groups":
+        order = np.argsort(owners, kind="stable")
+        bounds = np.searchsorted(owners[order], np.arange(mixture.n_components + 1))
+        # A larger batch saves calls, and wastes densities on the mask. This balances the two.
+        waste = len(rows) * effort.row_seconds(Shape.of(mixture), mixture.n_features) / mixture.n_components**2
+        batch = max(1, round(np.sqrt(effort.CALL_SECONDS / 2 / waste)))
+        return cls(replace(rows, block=rows.block.take(order)), owners[order], bounds, batch)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return np.maximum(self.totals(np.ones(len(self.rows))), np.finfo(float).tiny)
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Each group's part in the weighted mean of the rows' values."""
+        return np.bincount(self.labels, values * self.rows.block.row_weights, len(self.bounds) - 1) / self.rows.weight
+
+    def expect(self, mixture: Mixture, wanted: Wanted, side: np.ndarray | None = None) -> Expectation:
+        """The E-step of a mixture with one or two components a group. `side` assigns each row to one of the two."""
+        n_groups = len(self.bounds) - 1
+        each = mixture.n_components // n_groups
+        block = replace(self.rows.block, labels=self.labels if side is None else 2 * self.labels + side)
+
+        def of_batch(first: int) -> Expectation:
+            last = min(first + self.batch, n_groups)
+            components = np.arange(each * first, each * last)
+            own = replace(mixture.take(components), owners=components // each if side is None else components)
+            result = expect(block.take(slice(self.bounds[first], self.bounds[last])), own, wanted)
+            return result if result.components is None else replace(result, components=result.components + each * first)
+
+        parts = thread_map(of_batch, range(0, n_groups, self.batch))
+        result = Expectation(np.concatenate([part.scores for part in parts]), 0.0, 0.0)
+        if statistics := [part.statistics for part in parts if part.statistics is not None]:
+            result.statistics = Statistics.stack(statistics, mixture.family.tied and mixture.family.form is Dense)
+        if components := [part.components for part in parts if part.components is not None]:
+            result.components = np.concatenate(components)
+        return result

@@ -1,0 +1,87 @@
+"""Comparing candidate models. Every criterion is a deviance plus a penalty, so lower is better."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from daskgmm.fitting.em.stopping import DROPPED, RUNNING
+from daskgmm.fitting.events import Standing
+from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.settings import Shape
+from daskgmm.fitting.state import Track
+from daskgmm.model.overfitting import Overfitting
+
+# A candidate goes on until even this many times its estimated remaining gain would leave it behind.
+_HOPE = 4
+
+
+def information_criteria(log_likelihood: float, ambiguity: float, n_parameters: int, n_rows: float) -> dict[str, float]:
+    """From means over the rows, and their effective number."""
+    deviance = -2 * n_rows * log_likelihood
+    bic = deviance + n_parameters * float(np.log(n_rows))
+    return {"bic": bic, "aic": deviance + 2 * n_parameters, "icl": bic + 2 * n_rows * ambiguity}
+
+
+def criteria_of(track: Track, problem: Problem) -> dict[str, float]:
+    evaluation = track.evaluation
+    score = problem.in_user_units(evaluation.point.score)
+    n_parameters = problem.objective.n_parameters(track.mixture)
+    values = information_criteria(score, evaluation.ambiguity, n_parameters, problem.effective_rows)
+    if evaluation.held_out is not None:
+        values["heldout"] = -2 * problem.effective_rows * problem.in_user_units(evaluation.held_out)
+    return values
+
+
+def criterion_of(track: Track, problem: Problem) -> float:
+    """What candidates are ranked by: the criterion, without what they owe to spikes or to a few heavy rows."""
+    values = criteria_of(track, problem)
+    mixture = track.mixture
+    n_rows = problem.effective_rows
+    shares = track.evaluation.row_shares
+    shares = np.full(mixture.n_components, 1 / n_rows) if shares is None else shares
+    judge = Overfitting.of(mixture, shares, problem.scales.rounding)
+    if "heldout" in values:  # Held-out rows are rounded too.
+        return values["heldout"] + 2 * n_rows * float(mixture.weights @ judge.spikes(mixture, 0 * shares))
+    heavy_rows = mixture.parameters_a_component * np.maximum(shares - 1 / n_rows, 0).sum()
+    unearned = mixture.weights @ judge.spikes(mixture, shares) + heavy_rows
+    return values.get(problem.settings.criterion, values["bic"]) + 2 * n_rows * float(unearned)
+
+
+def leader(tracks: Sequence[Track], problem: Problem) -> Track:
+    return tracks[0] if len(tracks) == 1 else min(tracks, key=lambda track: criterion_of(track, problem))
+
+
+def best_of_each(tracks: Sequence[Track], problem: Problem) -> list[Track]:
+    """The best start of each shape."""
+    starts: dict[Shape, list[Track]] = {}
+    for track in tracks:
+        starts.setdefault(Shape.of(track.mixture), []).append(track)
+    return [leader(own, problem) for own in starts.values()]
+
+
+def drop_hopeless(tracks: tuple[Track, ...], problem: Problem) -> tuple[Track, ...]:
+    """Starts of the leader's own shape all run to the end."""
+    if len(tracks) == 1:
+        return tracks
+    ahead = leader(tracks, problem)
+    best = criterion_of(ahead, problem)
+
+    def hopeless(track: Track) -> bool:
+        if track.status != RUNNING or track.remaining is None or track.chances:
+            return False
+        # Ambiguity and the held-out score move with the parameters to first order, so by the root of the gain.
+        first_order = problem.settings.criterion in ("icl", "heldout")
+        hope = _HOPE * (track.remaining + first_order * np.sqrt(track.remaining))
+        behind = criterion_of(track, problem) - 2 * problem.effective_rows * hope > best
+        return behind and Shape.of(track.mixture) != Shape.of(ahead.mixture)
+
+    return tuple(replace(track, proposals=(), status=DROPPED) if hopeless(track) else track for track in tracks)
+
+
+def standing(track: Track, problem: Problem) -> Standing:
+    mixture = track.mixture
+    score = problem.in_user_units(track.evaluation.point.score)
+    status = RUNNING if track.proposals else track.status
+    weights = tuple(mixture.weights.tolist())
+    return Standing(mixture.n_components, mixture.family.name, score, criterion_of(track, problem), weights, status)
