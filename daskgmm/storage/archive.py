@@ -1,18 +1,26 @@
 """Arrays and a JSON header in one versioned .npz file, written atomically and read without pickle."""
 
 import json
+import math
 import os
-import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tokenize import TokenError
 from typing import Any
+from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
 
+from daskgmm.engine.plan import format_size, machine_memory
 from daskgmm.errors import InputError
 from daskgmm.sources.files import locate, shown
 from daskgmm.storage.atomic import atomic_write
 
 FORMAT_VERSION = 1
 Location = str | os.PathLike[str]
+_SLACK_BYTES = 256_000_000  # Our files are not compressed. This allows for one that somebody has compressed since.
+_DAMAGE = (KeyError, TypeError, ValueError, EOFError, OverflowError, RuntimeError, BadZipFile, zlib.error, TokenError)
 
 
 def write_archive(path: Location, kind: str, header: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -22,18 +30,67 @@ def write_archive(path: Location, kind: str, header: dict[str, Any], arrays: dic
 
 
 def read_archive(path: Location, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    name = shown(*locate(path))
+    with _opened(path, kind) as stored:
+        arrays = dict(stored)
+        version = int(arrays.pop("format_version"))
+        header = {**json.loads(str(arrays.pop("header")))}
+    if version > FORMAT_VERSION:
+        raise InputError(f"{name} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade daskgmm.")
+    if header.pop("kind", None) != kind:
+        raise InputError(f"{name} is not a daskgmm {kind}. Check the path.")
+    return header, arrays
+
+
+def is_archive(path: Location, kind: str) -> bool:
+    """Whether daskgmm wrote this file as that kind, going by its header alone."""
+    try:
+        with _opened(path, kind) as stored:
+            return json.loads(str(stored["header"]))["kind"] == kind
+    except InputError:
+        return False
+
+
+@contextmanager
+def _opened(path: Location, kind: str) -> Iterator[np.lib.npyio.NpzFile]:
+    """Its arrays are known to fit in memory. Damage met inside the block becomes an InputError."""
     filesystem, location = locate(path)
     name = shown(filesystem, location)
     try:
         with filesystem.open(location, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
-            arrays = dict(stored)
-        version, header = int(arrays.pop("format_version")), json.loads(str(arrays.pop("header")))
+            assert stored.zip is not None
+            _check_sizes(stored.zip, file.seek(0, os.SEEK_END), name)
+            yield stored
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise InputError(f"There is no {kind} at {name}. Check the path.") from None
-    except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile):
+    except InputError:
+        raise
+    except _DAMAGE:
         raise InputError(f"{name} is damaged, or is not a daskgmm {kind}. Check the path.") from None
-    if version > FORMAT_VERSION:
-        raise InputError(f"{name} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade daskgmm.")
-    if header.pop("kind") != kind:
-        raise InputError(f"{name} is not a daskgmm {kind}. Check the path.")
-    return header, arrays
+
+
+def _check_sizes(archive: ZipFile, file_bytes: int, name: str) -> None:
+    """NumPy allocates whatever a file declares, before it reads any of it."""
+    limit = file_bytes + _SLACK_BYTES
+    declared = sum(member.file_size for member in archive.infolist())
+    if declared <= limit:  # Only then is it safe to read the arrays' own headers.
+        declared = sum(_array_bytes(archive, member) for member in archive.infolist())
+    if declared > limit:
+        raise InputError(
+            f"{name} declares {format_size(declared)} of arrays in a file of {format_size(file_bytes)}, so it is "
+            "damaged or compressed. Use the file as daskgmm saved it."
+        )
+    if declared > machine_memory():
+        raise InputError(
+            f"{name} holds {format_size(declared)} of arrays, and there is {format_size(machine_memory())} of memory "
+            "for them here. Use a machine with more."
+        )
+
+
+def _array_bytes(archive: ZipFile, member: ZipInfo) -> int:
+    """An empty axis counts as 1, since the lengths of the other axes still size the arrays made from this one."""
+    npy = np.lib.format
+    with archive.open(member) as file:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+    return math.prod(max(abs(length), 1) for length in (*shape, dtype.itemsize))

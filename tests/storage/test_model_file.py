@@ -1,4 +1,6 @@
 import json
+import tracemalloc
+import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -10,8 +12,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskgmm import GaussianDiscriminant, GaussianMixture, load, open_data
+from daskgmm.commands.main import main
 from daskgmm.errors import InputError
 from daskgmm.model.families import FAMILIES
+from daskgmm.storage import archive
 from tests import reference
 from tests.examples import blobs
 
@@ -80,6 +84,9 @@ def test_a_model_of_format_1_opens_whole():
         ({"covariances": -np.ones((2, 3, 3))}, "positive-definite"),
         ({"weights": np.array([{}, {}])}, "damaged"),
         ({"header": json.dumps({"kind": "checkpoint"})}, "not a daskgmm model"),
+        ({"header": "{}"}, "not a daskgmm model"),
+        ({"header": "[1]"}, "damaged"),
+        ({"header": "[" * 10**5}, "damaged"),
     ],
 )
 def test_a_bad_file_is_refused(changes, message, frame, tmp_path):
@@ -87,6 +94,40 @@ def test_a_bad_file_is_refused(changes, message, frame, tmp_path):
     rewrite(path, **changes)
     with pytest.raises(InputError, match=message):
         load(path)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [("<f8", (10**6, 10**6)), ("<f8", (10**8,)), ("<f8", (0, 10**12)), ("<U0", (10**12,)), ("<f8", (10**400,))],
+)
+def test_a_file_that_declares_a_huge_array_is_refused(dtype, shape, tmp_path, capsys):
+    with np.load(STORED / "model.npz") as stored:
+        np.savez(path := tmp_path / "model.npz", **{name: stored[name] for name in stored if name != "means"})
+    with zipfile.ZipFile(path, "a") as zipped, zipped.open("means.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, {"descr": dtype, "fortran_order": False, "shape": shape})
+    assert main(["sample", str(path), "-n", "1", "-o", str(tmp_path / "out.csv")]) == 2
+    assert "damaged" in capsys.readouterr().err
+
+
+def test_a_compressed_file_opens_unless_it_would_swell_beyond_reason(tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "_SLACK_BYTES", 10**6)
+    with np.load(STORED / "model.npz") as stored:
+        np.savez_compressed(tmp_path / "small.npz", **stored)
+        np.savez_compressed(tmp_path / "swollen.npz", **stored, padding=np.zeros(10**6))
+    assert load(tmp_path / "small.npz").n_components == load(STORED / "model.npz").n_components
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=r"declares 8\S* MB"):
+            load(tmp_path / "swollen.npz")
+        assert tracemalloc.get_traced_memory()[1] < 10**6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_model_larger_than_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(archive, "machine_memory", lambda: 1000)
+    with pytest.raises(InputError, match="Use a machine with more"):
+        load(STORED / "model.npz")
 
 
 def test_a_cut_or_absent_file_is_refused(tmp_path):
