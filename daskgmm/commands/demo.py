@@ -1,10 +1,13 @@
 """Made-up rows with a known answer."""
 
 import argparse
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from daskgmm.commands.common import say
+from daskgmm.errors import InputError
 from daskgmm.model.covariances import Dense
 from daskgmm.model.families import FAMILIES
 from daskgmm.model.mixture import Mixture
@@ -27,10 +30,24 @@ def write_rows(folder: RunFolder, args: argparse.Namespace) -> str:
 
     path = folder / "demo.zarr"
     if not (folder.has(CHECKPOINT_NAME) and folder.has("demo.zarr")):
+        _refuse_other_data(folder)
         say(args, f"Writing {ROWS:,} rows from three known components to {path}")
         rng = np.random.default_rng(0)
         rows = TRUTH.draw(rng.integers(3, size=ROWS), rng)
-        group = zarr.open_group(path, mode="w")
+        group = zarr.open_group(path, mode="a")
         for name, values in zip("xy", rows.T, strict=True):
-            group.create_array(name, data=values, chunks=(ROWS // 16,), compressors=None, dimension_names=["row"])
+            layout: dict[str, Any] = {"chunks": (ROWS // 16,), "compressors": None, "dimension_names": ["row"]}
+            group.create_array(name, data=values, overwrite=True, **layout)
     return path
+
+
+def _refuse_other_data(folder: RunFolder) -> None:
+    """An earlier demo's store has the arrays x and y, or fewer if it was interrupted."""
+    import zarr
+
+    if folder.has("demo.zarr"):
+        with suppress(OSError, ValueError):
+            members = zarr.open_group(folder / "demo.zarr", mode="r", zarr_format=3).members()
+            if {(name, getattr(node, "shape", None)) for name, node in members} <= {("x", (ROWS,)), ("y", (ROWS,))}:
+                return
+        raise InputError(f"{folder} holds a demo.zarr that is not the demo's. Choose another folder with -o.")

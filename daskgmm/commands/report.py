@@ -27,6 +27,8 @@ def build_parser() -> Parser:
 
 def report(args: argparse.Namespace) -> None:
     from daskgmm.report.writing import read_run, write_report
+    from daskgmm.sources.files import locate
+    from daskgmm.storage.overlap import is_within
     from daskgmm.storage.run_folder import REPORT_NAME, RunFolder
 
     found, own = read_run(args.model), RunFolder(args.model) / REPORT_NAME
@@ -35,7 +37,8 @@ def report(args: argparse.Namespace) -> None:
     output = RunFolder(args.output or own)
     if not output.path.lower().endswith((".html", ".htm")):
         raise InputError(f"{output} is not the name of a web page. End it in .html.")
-    if output.exists and not args.overwrite and not (output.path == own and found.data is not None):
+    redrawn = found.data is not None and is_within(locate(output.path), locate(own))
+    if output.exists and not args.overwrite and not redrawn:
         raise InputError(f"{output} exists. Pass --overwrite to replace it, or choose another name with -o.")
     if found.data is None:
         say(args, "There is no sample of the data here, so the report shows none. `fit` keeps one in its run folder.")

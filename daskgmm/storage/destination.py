@@ -1,27 +1,28 @@
 """Where results go. They are written beside it under a hidden name, and take its name only when complete."""
 
 import glob
+import json
 import os
 import posixpath
-import re
 import shutil
 import socket
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 from uuid import uuid4
 
 from daskgmm.engine.plan import format_size
 from daskgmm.errors import InputError, RunError
-from daskgmm.sources.files import ZARR_MARKERS, is_local, locate, redact
+from daskgmm.sources.files import is_local, locate, redact
 from daskgmm.storage.atomic import abandoned, temporary_name
+from daskgmm.storage.overlap import Place, first_changed, real_path
+from daskgmm.storage.overlap import is_within as is_within
+from daskgmm.storage.ownership import UNFINISHED, ZARR_ROOT, entries, foreign_file
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".zarr": "zarr", ".csv": "csv", ".tsv": "tsv"}
-_ZARR_ROOTS = (*ZARR_MARKERS, ".zmetadata")
-_UNFINISHED = "part-unfinished.parquet"  # Not Parquet, so that no reader takes half a folder for the whole.
+_FOLDER_FORMATS = ("parts", "zarr")
 
 
 class Stage(NamedTuple):
@@ -60,10 +61,11 @@ class Destination:
     """
 
     def __init__(self, url: Any, overwrite: bool = False, reading: str | None = None) -> None:
-        url = os.fspath(url)
-        self.name, self.overwrite = redact(url), overwrite
+        self.name = redact(os.fspath(url))
+        self.overwrite = overwrite
         self.fs, path = locate(url)
-        self.path = _real(self.fs, path)
+        self.path = real_path(self.fs, path)
+        url = os.fspath(url).replace(os.sep, "/")
         format = _FORMATS.get(posixpath.splitext(url.rstrip("/"))[1].lower())
         if url.endswith("/") and format in (None, "parquet"):
             format = "parts"
@@ -76,15 +78,11 @@ class Destination:
         self.protect([locate(reading)] if reading else [])
         self._check_free()
 
-    def protect(self, inputs: Sequence[tuple[Any, str]]) -> None:
-        for fs, path in inputs:
-            theirs = _real(fs, path)
-            nested = _under(theirs, self.path) or _under(self.path, theirs)
-            matched = self.path.count("/") == theirs.count("/") and fnmatchcase(self.path, theirs)
-            if fs.protocol == self.fs.protocol and (nested or matched):
-                raise InputError(
-                    f"writing {self.name} would change the input, {redact(path)}: choose a path outside it"
-                )
+    def protect(self, inputs: Sequence[Place]) -> None:
+        if changed := first_changed((self.fs, self.path), inputs):
+            raise InputError(
+                f"writing {self.name} would change the input, {redact(changed[1])}: choose a path outside it"
+            )
 
     def require_room(self, size: int) -> None:
         """Refuse at once what would only fill the disk."""
@@ -101,13 +99,15 @@ class Destination:
         if not self.fs.exists(self.path):
             return
         if self.fs.isdir(self.path):
-            names = [posixpath.basename(path.rstrip("/")) for path in self.fs.ls(self.path, detail=False)]
-            if not names:
+            if not entries(self.fs, self.path):
                 return
-            if set(names).isdisjoint(_ZARR_ROOTS) and not (_UNFINISHED in names or all(map(_is_part, names))):
+            if foreign := foreign_file(self.fs, self.path):
                 raise InputError(
-                    f"{self.name} is a folder that holds other files: choose a new path, or remove it yourself"
+                    f"{self.name} is a folder that holds other files, such as {foreign}, and daskgmm replaces only "
+                    "what it knows that it wrote: choose a new path, or remove them yourself"
                 )
+        elif self.format in _FOLDER_FORMATS:
+            raise InputError(f"{self.name} is a file, and this output is a folder: choose a new path")
         if not self.overwrite:
             raise InputError(f"{self.name} exists: choose another path, or pass --overwrite to replace it")
 
@@ -134,14 +134,14 @@ class Destination:
                 _remove_folder(self.fs, stage.folder)
 
     def _rename(self, stage: Stage) -> None:
+        if os.path.isfile(stage.result):
+            with open(stage.result, "r+b") as file:  # Windows syncs only what is open for writing.
+                os.fsync(file.fileno())
         if os.path.exists(self.path) and os.path.isdir(self.path) == os.path.isdir(stage.result):
             os.chmod(stage.result, os.stat(self.path).st_mode)  # Private results stay private.
-        if os.path.isfile(stage.result):
-            with open(stage.result, "rb") as file:
-                os.fsync(file.fileno())
         old = f"{stage.folder}/old"
         try:
-            if os.path.exists(self.path) and (os.path.isdir(self.path) or os.path.isdir(stage.result)):
+            if os.path.isdir(self.path):
                 os.rename(self.path, old)
             os.replace(stage.result, self.path)
         finally:
@@ -150,12 +150,13 @@ class Destination:
 
     def _copy(self, stage: Stage) -> None:
         """Object stores replace one key at a time, so a folder is made unreadable until its last key is in place."""
-        fs, marker = self.fs, f"{self.path}/{_UNFINISHED}"
-        folder = self.format in ("parts", "zarr")
+        fs = self.fs
+        marker = f"{self.path}/{UNFINISHED}"
+        folder = self.format in _FOLDER_FORMATS
         old = [path for path in fs.find(self.path) if path != marker and (folder or path != self.path)]
         new = fs.find(stage.result)
         if folder:
-            fs.pipe_file(marker, b"This output was not finished.")
+            fs.pipe_file(marker, json.dumps(sorted(entries(fs, self.path) | entries(fs, stage.result))).encode())
         for paths in _roots_apart(old, self.path)[::-1]:
             _remove_keys(fs, paths)
         for paths in _roots_apart(new, stage.result):
@@ -164,19 +165,10 @@ class Destination:
             fs.rm_file(marker)
 
 
-def is_within(inner: tuple[Any, str], outer: tuple[Any, str]) -> bool:
-    """Whether one file system and path is the other, or lies under it."""
-    return inner[0].protocol == outer[0].protocol and _under(_real(*inner), _real(*outer))
-
-
-def _under(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
-
-
 def _roots_apart(paths: list[str], folder: str) -> list[list[str]]:
-    """The other files, and then those that make a folder a Zarr store."""
-    roots = {f"{folder}/{name}" for name in _ZARR_ROOTS}
-    groups = [[path for path in paths if path not in roots], [path for path in paths if path in roots]]
+    """The other files, and then the one that makes a folder a Zarr store."""
+    root = f"{folder}/{ZARR_ROOT}"
+    groups = [[path for path in paths if path != root], [path for path in paths if path == root]]
     return [group for group in groups if group]
 
 
@@ -193,11 +185,3 @@ def _remove_folder(fs: Any, folder: str) -> None:
         shutil.rmtree(folder)
     else:
         _remove_keys(fs, fs.find(folder))
-
-
-def _is_part(name: str) -> bool:
-    return bool(re.fullmatch(r"part-\d+\.parquet", name))
-
-
-def _real(fs: Any, path: str) -> str:
-    return os.path.realpath(path) if is_local(fs) else path.rstrip("/")

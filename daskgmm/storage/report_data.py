@@ -7,7 +7,7 @@ import numpy as np
 from daskgmm.storage.archive import Location, read_archive, write_archive
 
 REPORT_DATA_NAME = "report_sample.npz"
-_KIND = "report sample"
+REPORT_DATA_KIND = "report sample"
 
 
 class Histogram(NamedTuple):
@@ -81,11 +81,11 @@ def save_report_data(data: ReportData, path: Location) -> None:
         "histograms": [without_arrays(f"histogram{index}", part) for index, part in enumerate(data.histograms)],
         **{name: without_arrays(name, getattr(data, name)) for name in ("cloud", "oddities", "atlas")},
     }
-    write_archive(path, _KIND, header, arrays)
+    write_archive(path, REPORT_DATA_KIND, header, arrays)
 
 
 def load_report_data(path: Location) -> ReportData:
-    header, arrays = read_archive(path, _KIND)
+    header, arrays = read_archive(path, REPORT_DATA_KIND)
 
     def whole(kind: Any, name: str, fields: dict[str, Any] | None) -> Any:
         own = {key.partition(".")[2]: value for key, value in arrays.items() if key.startswith(f"{name}.")}

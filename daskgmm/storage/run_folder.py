@@ -6,11 +6,20 @@ from typing import Any
 
 from daskgmm.errors import InputError
 from daskgmm.sources.files import locate, redact
-from daskgmm.storage.archive import Location
+from daskgmm.storage.archive import Location, is_archive
 from daskgmm.storage.atomic import atomic_write
+from daskgmm.storage.checkpoint import Checkpoint
 from daskgmm.storage.model_file import MODEL_NAME
+from daskgmm.storage.report_data import REPORT_DATA_KIND, REPORT_DATA_NAME
 
 SUMMARY_NAME, REPORT_NAME, CHECKPOINT_NAME = "summary.json", "report.html", "checkpoint.npz"
+_ARCHIVE_KINDS = {
+    MODEL_NAME: "model",
+    REPORT_DATA_NAME: REPORT_DATA_KIND,
+    **dict.fromkeys(Checkpoint.files(CHECKPOINT_NAME), "checkpoint"),
+}
+_SUMMARY_KEYS = {"version", "source", "n_rows", "covariance_type", "candidates"}
+_REPORT_TITLE = " · daskgmm</title>".encode()
 
 
 class RunFolder:
@@ -37,6 +46,25 @@ class RunFolder:
     def holds_results(self) -> bool:
         """Whether a new fit here would replace something other than its own unfinished work."""
         return any(map(self.has, (MODEL_NAME, SUMMARY_NAME, REPORT_NAME))) and not self.has(CHECKPOINT_NAME)
+
+    def refuse_foreign_files(self) -> None:
+        """A fit replaces or deletes files with these common names, so none may be somebody else's."""
+        for name in (*_ARCHIVE_KINDS, SUMMARY_NAME, REPORT_NAME):
+            if self.has(name) and not self._wrote(name):
+                raise InputError(
+                    f"{self} holds a {name} that is damaged or is not daskgmm's, and a fit there would replace it. "
+                    "Choose another folder, or move that file."
+                )
+
+    def _wrote(self, name: str) -> bool:
+        if name in _ARCHIVE_KINDS:
+            return is_archive(self / name, _ARCHIVE_KINDS[name])
+        try:
+            if name == SUMMARY_NAME:
+                return set(self.read_summary()) >= _SUMMARY_KEYS
+            return _REPORT_TITLE in self._filesystem.cat_file(f"{self._location}/{name}", end=1 << 16)
+        except (InputError, TypeError, IsADirectoryError):
+            return False
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         with atomic_write(self / SUMMARY_NAME) as file:

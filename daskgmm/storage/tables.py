@@ -15,6 +15,7 @@ from daskgmm.sources.source import Partition
 from daskgmm.sources.values import arrow_field, plain
 from daskgmm.storage.columns import Columns
 from daskgmm.storage.destination import Stage
+from daskgmm.storage.ownership import part_name
 
 _GROUP_BYTES = 16 << 20
 _FOOTER_BYTES = 250  # Half of what the writer keeps for each column of each row group, as two groups are held at once.
@@ -75,8 +76,7 @@ def _stage_part(columns: Columns, stage: Stage, index: int, partition: Partition
 
 
 def _write_parquet_part(columns: Columns, stage: Stage, index: int, partition: Partition) -> int:
-    # Padded, because Arrow reads a folder in alphabetical order.
-    with stage.create(f"{stage.result}/part-{index:08d}.parquet") as file:
+    with stage.create(f"{stage.result}/{part_name(index)}") as file:
         return _write_parquet(file, columns.schema, (table for _, table in columns.of(partition)))
 
 

@@ -18,6 +18,7 @@ from daskgmm.sources.values import arrow_field
 from daskgmm.sources.zarr_stores import store_at
 from daskgmm.storage.columns import Columns
 from daskgmm.storage.destination import Stage
+from daskgmm.storage.ownership import claim
 from daskgmm.storage.tables import Each, Staged, require_flat, stage_rows
 
 
@@ -116,6 +117,7 @@ class Store:
                 config={"write_empty_chunks": True},  # An absent chunk then always means damage.
             )
             arrays.append((array, held))
+        claim(zarr.open_group(store, mode="r+"))  # Afresh, to keep the attributes that xarray added.
         return cls(stage, group, arrays)
 
     def write(self, region: Region, table: pa.Table) -> set[str]:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -186,7 +187,7 @@ def contents():
         ("*.parquet -o new.parquet", "would change the input"),
         ("parts/part-0.parquet -o parts/ --overwrite", "would change the input"),
         ("in.parquet -o notes/ --overwrite", "holds other files"),
-        ("in.parquet -o parts/", "--overwrite"),
+        ("in.parquet -o parts/part-0.parquet", "--overwrite"),
         ("in.parquet -o model.npz --overwrite", "cannot tell the format"),
         ("in.parquet -o out.csv --keep nothing", "no column 'nothing'"),
         ("in.parquet -o out.csv --anomaly-rate 2", "between 0 and 1"),
@@ -225,7 +226,7 @@ def test_a_failed_write_leaves_the_old_output(output, frame, monkeypatch):
 
 
 def test_a_killed_write_does_not_look_finished():
-    environment = {**os.environ, "PYTHONPATH": os.path.dirname(os.path.dirname(sample.__file__))}
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
     command = [sys.executable, "-m", "pipelines.sample", "model.npz", "-n", "1e7", "-o", "out.csv"]
     with subprocess.Popen(command, env=environment) as process:
         while process.poll() is None and len(contents()) == 2:
