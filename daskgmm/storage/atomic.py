@@ -3,8 +3,9 @@
 import glob
 import io
 import os
+import posixpath
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 from uuid import uuid4
@@ -15,14 +16,17 @@ from fsspec import AbstractFileSystem
 from daskgmm.errors import RunError
 from daskgmm.sources.files import is_local, locate, redact, shown
 
+_guards: dict[str, Callable[[], None]] = {}
+
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A seekable binary file that replaces `path`, a local path or an fsspec URL, if the block ends well."""
     filesystem, location = locate(path)
     try:
-        with _replacing(Path(location).resolve()) if is_local(filesystem) else _putting(filesystem, location) as file:
+        with replacing(filesystem, location) as file:
             yield file
+            _ask_guard(location)
     except OSError as error:
         raise RunError(
             f"Could not write {shown(filesystem, location)}: {redact(error.strerror or error)}. "
@@ -35,7 +39,28 @@ def remove_file(path: str | os.PathLike[str]) -> None:
     filesystem, location = locate(path)
     filesystem.invalidate_cache()
     if filesystem.exists(location):
+        _ask_guard(location)
         filesystem.rm_file(location)
+
+
+def replacing(filesystem: AbstractFileSystem, location: str) -> AbstractContextManager[BinaryIO]:
+    """As `atomic_write`, with no guard and with the system's own errors."""
+    return _renaming(Path(location).resolve()) if is_local(filesystem) else _putting(filesystem, location)
+
+
+@contextmanager
+def guarded(folder: str, check: Callable[[], None]) -> Iterator[None]:
+    """Call `check`, which may raise, just before any file in this folder is replaced or removed."""
+    _guards[folder] = check
+    try:
+        yield
+    finally:
+        del _guards[folder]
+
+
+def _ask_guard(location: str) -> None:
+    if check := _guards.get(posixpath.dirname(location)):
+        check()
 
 
 def temporary_name(prefix: str) -> str:
@@ -50,7 +75,7 @@ def abandoned(prefix: str, find: Callable[[str], Iterable[Any]]) -> list[Any]:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def _renaming(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     for left in abandoned(f".{path.name}", path.parent.glob):
         left.unlink(missing_ok=True)

@@ -1,9 +1,16 @@
+import errno
+import fcntl
 import json
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
+from types import SimpleNamespace
 from uuid import uuid4
 
 import fsspec
@@ -11,13 +18,25 @@ import pytest
 
 from daskgmm.commands.signals import Interrupted, interruptible
 from daskgmm.errors import InputError, RunError
-from daskgmm.storage.atomic import atomic_write
-from daskgmm.storage.lock import LOCK_NAME, lock_folder
+from daskgmm.storage import lease
+from daskgmm.storage.atomic import atomic_write, remove_file
+from daskgmm.storage.lease import LEASE_PREFIX, LEASE_SECONDS
+from daskgmm.storage.lock import lock_folder
+
+LEASED = ["object store", "ENOSYS", "ENOLCK", "EOPNOTSUPP"]
+leased = pytest.mark.parametrize("folder", LEASED[:2], indirect=True)
 
 
-@pytest.fixture(params=["disk", "object store"])
-def folder(request, tmp_path):
-    return f"{tmp_path}/run" if request.param == "disk" else f"memory://{uuid4().hex}/run"
+@pytest.fixture(params=["disk", *LEASED])
+def folder(request, tmp_path, monkeypatch):
+    """An error's name stands for a disk whose flock fails with it."""
+
+    def flock(*arguments):
+        raise OSError(getattr(errno, request.param), "No locks here")
+
+    if request.param.startswith("E"):
+        monkeypatch.setattr(fcntl, "flock", flock)
+    return f"memory://{uuid4().hex}/run" if request.param == "object store" else f"{tmp_path}/run"
 
 
 def write(path, content, then=lambda: None):
@@ -80,15 +99,96 @@ def test_a_folder_has_one_holder_at_a_time(folder):
             with pytest.raises(InputError, match="Another run"), lock_folder(folder):
                 pass
     with lock_folder(folder):
-        assert list(contents(folder)) == [LOCK_NAME]
+        assert contents(folder)
     assert contents(folder) == {}
 
 
-def test_a_lease_that_nobody_renewed_is_taken_over():
-    folder = f"memory://{uuid4().hex}"
-    write(f"{folder}/{LOCK_NAME}", json.dumps({"host": "elsewhere", "pid": 1, "until": 0}).encode())
+def test_somebody_s_own_lock_file_is_left_alone(folder):
+    write(f"{folder}/.lock", b"mine")
     with lock_folder(folder):
-        assert json.loads(contents(folder)[LOCK_NAME])["pid"] == os.getpid()
+        pass
+    assert contents(folder) == {".lock": b"mine"}
+
+
+def leave_lease(folder, until):
+    write(f"{folder}/{LEASE_PREFIX}0", json.dumps({"host": "elsewhere", "pid": 1, "until": until}).encode())
+
+
+@pytest.mark.parametrize("folder", LEASED, indirect=True)
+def test_a_run_killed_on_another_machine_holds_the_folder_until_its_lease_lapses(folder):
+    leave_lease(folder, time.time() + LEASE_SECONDS)
+    with pytest.raises(InputError, match="gives it up within"), lock_folder(folder):
+        pass
+    leave_lease(folder, 0)
+    with lock_folder(folder):
+        pass
+    assert contents(folder) == {}
+
+
+@pytest.mark.parametrize("step", range(6))
+def test_of_two_runs_only_one_takes_a_lapsed_lease(step, monkeypatch):
+    """The second makes its whole attempt after each of the first one's requests in turn."""
+    folder = f"memory://{uuid4().hex}"
+    leave_lease(folder, 0)
+    store = fsspec.filesystem("memory")
+    holders = []
+    requests = iter(range(1000))
+
+    def attempt(who):
+        with suppress(InputError):
+            stack.enter_context(lock_folder(folder))
+            holders.append(who)
+
+    def overtaken(request, *arguments, **options):
+        reply = request(*arguments, **options)
+        if next(requests) == step:
+            attempt("second")
+        return reply
+
+    monkeypatch.setattr(lease, "BACKOFF_SECONDS", 0)
+    for name in ("ls", "cat_file", "rm_file", "pipe_file"):
+        monkeypatch.setattr(store, name, partial(overtaken, getattr(store, name)))
+    with ExitStack() as stack:
+        attempt("first")
+        assert len(holders) == 1
+
+
+@leased
+def test_runs_that_announce_themselves_together_settle_on_one(folder, monkeypatch):
+    meeting = threading.Barrier(2, timeout=60)
+    met = set()
+    announce = lease.Lease._write
+
+    def together(self):
+        if self in met:
+            return announce(self)
+        met.add(self)
+        meeting.wait()
+        announce(self)
+        meeting.wait()
+
+    monkeypatch.setattr(lease, "BACKOFF_SECONDS", 0.02)
+    monkeypatch.setattr(lease.Lease, "_write", together)
+    with ThreadPoolExecutor(2) as pool:
+        attempts = [pool.submit(lease.Lease(*fsspec.url_to_fs(folder)).acquire) for _ in range(2)]
+    assert {type(attempt.exception()) for attempt in attempts} == {InputError, type(None)}
+
+
+@leased
+@pytest.mark.parametrize("taken", [False, True])
+def test_a_stalled_run_goes_on_only_if_nobody_took_its_folder(folder, taken, monkeypatch):
+    with lock_folder(folder):
+        write(f"{folder}/model", b"before")
+        later = time.time() + 2 * LEASE_SECONDS
+        monkeypatch.setattr(lease, "time", SimpleNamespace(time=lambda: later))
+        if taken:
+            other = lease.Lease(*fsspec.url_to_fs(folder))
+            other.acquire()
+            other.release()
+        for change in (partial(remove_file, f"{folder}/model"), partial(write, f"{folder}/model", b"after")):
+            with pytest.raises(RunError, match="took over") if taken else nullcontext():
+                change()
+    assert contents(folder) == {"model": b"before" if taken else b"after"}
 
 
 def test_a_file_in_the_folder_s_place_is_refused(tmp_path):
