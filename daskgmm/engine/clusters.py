@@ -36,7 +36,7 @@ def open_cluster(
 
     Parameters
     ----------
-    config, scheduler : a YAML file or an address. With neither, the cluster is on this machine's loopback.
+    config, scheduler : a YAML file or an address. With neither, the cluster is this machine's, and private.
     workers : that many local single-threaded processes; by default, all cores.
     memory_limit : for this process and its local workers together.
     small : the job is too short to repay starting processes, so its one worker lives in this process.

@@ -1,4 +1,8 @@
-"""The default cluster: this machine's cores or GPUs, reachable on loopback only."""
+"""The default cluster: this machine's cores or GPUs, which the machine's other users cannot reach.
+
+Loopback is open to all of them, and whoever reaches a scheduler or a worker can run code on it. So processes speak TLS
+with a certificate made for the run, and a worker in this process needs no socket at all.
+"""
 
 import logging
 import signal
@@ -8,14 +12,17 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
+import distributed
 from dask.system import CPU_COUNT
 from distributed import LocalCluster
+from distributed.comm import inproc
 
 from daskgmm.engine.plan import Worker, local_workers
 from daskgmm.errors import InputError, RunError
 
 LOOPBACK = "127.0.0.1"
 DASHBOARD_PORT = 8787  # Dask moves to a free port when it is taken.
+BETWEEN_PROCESSES = {"protocol": "tls://", "security": True, "host": LOOPBACK}
 
 # Left alone, glibc returns each freed block to the system, and faulting pages in again takes half of a read's time.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "134217728", "MALLOC_ARENA_MAX": "2"}
@@ -40,9 +47,20 @@ def local_cluster(workers: list[Worker]) -> AbstractContextManager[LocalCluster]
         "n_workers": len(workers),
         "threads_per_worker": workers[0].threads,
         "memory_limit": workers[0].memory,
-        "processes": not workers[0].in_client,
     }
-    return _running(LocalCluster, options)
+    if not workers[0].in_client:
+        return _running(LocalCluster, options | BETWEEN_PROCESSES)
+    # Left to itself, Dask names in-process addresses, and so the dashboard's link, after the route to a public host.
+    inproc.global_manager._ip = LOOPBACK
+    return _running(LocalCluster, options | {"protocol": "inproc://", "worker_class": _WorkerOnLoopback})
+
+
+class _WorkerOnLoopback(distributed.Worker):
+    """Every worker serves metrics over HTTP, and one with no host of its own would do so on all interfaces."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options["dashboard_address"] = f"{LOOPBACK}:0"
+        super().__init__(*arguments, **options)
 
 
 def gpu_cluster(
@@ -65,7 +83,7 @@ def gpu_cluster(
         "threads_per_worker": max(1, CPU_COUNT // count),
         "memory_limit": local_workers(count, memory_limit, False)[0].memory,
     }
-    return _running(LocalCUDACluster, options)
+    return _running(LocalCUDACluster, options | BETWEEN_PROCESSES)
 
 
 @contextmanager
@@ -74,8 +92,6 @@ def _running(kind: type[LocalCluster], options: dict[str, Any]) -> Iterator[Loca
         try:
             with _deaf_to_ctrl_c():
                 cluster = kind(
-                    protocol="tcp://",
-                    host=LOOPBACK,
                     dashboard_address=f"{LOOPBACK}:{DASHBOARD_PORT}",
                     silence_logs=logging.CRITICAL + 1,
                     **options,

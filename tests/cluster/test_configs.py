@@ -21,7 +21,7 @@ def test_shipped_configs_are_valid_and_safe(name):
     needs_a_gpu = name == "gpu.yaml" and not importlib.util.find_spec("dask_cuda")
     config = (parse_config if needs_a_gpu else load_config)(CONFIGS / name)
     encrypted = config.options.get("security") or config.dask.get("distributed.comm.require-encryption")
-    assert encrypted or config.options["host"] == "127.0.0.1"
+    assert encrypted
     dashboards = re.findall(r"dashboard.address[:=] ?(\S+)", (CONFIGS / name).read_text())
     assert dashboards or config.scheduler
     assert all(address.startswith("127.0.0.1:") for address in dashboards)

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import dask
 import numpy as np
 import psutil
 import pytest
+from distributed.comm import connect
 
 from benchmarks.services import ROOT, SeparateCluster, kill, wait_until
 from daskgmm.engine.clusters import open_cluster
@@ -120,12 +122,40 @@ def listeners():
     return {each.laddr for each in sockets if each.status == "LISTEN"}
 
 
-@pytest.mark.parametrize("options", [{"small": True}, {"config": ROOT / "cluster_configs/local.yaml"}])
-def test_local_clusters_listen_on_loopback_only(options):
+@pytest.mark.parametrize(
+    ("options", "protocol"),
+    [({"small": True}, "inproc"), ({"workers": 1}, "tls"), ({"config": ROOT / "cluster_configs/local.yaml"}, "tls")],
+)
+def test_local_clusters_are_closed_to_other_users(options, protocol):
     before = listeners()
     with open_cluster(**options) as client, Reader(make_source(5), client=client) as reader:
         np.testing.assert_array_equal(reader.reduce(column_sums, "sum"), expected_sum(5))
         assert {address.ip for address in listeners() - before} == {"127.0.0.1"}
+        assert client.dashboard_link.startswith("http://127.0.0.1:")
+        workers = client.scheduler_info()["workers"]
+        nannies = [worker["nanny"] for worker in workers.values() if worker["nanny"]]
+        for address in (client.scheduler.address, *workers, *nannies):
+            assert address.startswith(f"{protocol}://127.0.0.1")
+            if protocol == "tls":
+                assert client.sync(answers, address, client.security.get_connection_args("client")["ssl_context"])
+                assert not client.sync(answers, address, stranger())
+
+
+def stranger():
+    """Trusts any server, and has no certificate of its own."""
+    context = ssl.create_default_context()
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+async def answers(address, context):
+    try:
+        comm = await connect(address, timeout=30, ssl_context=context)
+    except OSError:
+        return False
+    await comm.close()
+    return True
 
 
 JOB = """
