@@ -153,7 +153,9 @@ class Destination:
         fs = self.fs
         marker = f"{self.path}/{UNFINISHED}"
         folder = self.format in _FOLDER_FORMATS
-        old = [path for path in fs.find(self.path) if path != marker and (folder or path != self.path)]
+        # A key can also be the prefix of others, and those were checked only if the store calls it a folder.
+        found = fs.find(self.path) if fs.isdir(self.path) else []
+        old = [path for path in found if path != marker]
         new = fs.find(stage.result)
         if folder:
             fs.pipe_file(marker, json.dumps(sorted(entries(fs, self.path) | entries(fs, stage.result))).encode())

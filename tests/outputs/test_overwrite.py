@@ -161,6 +161,20 @@ def test_an_interrupted_copy_is_replaced_but_not_what_joined_it(output, monkeypa
     assert not any("unfinished" in name for name in contents(url))
 
 
+def test_keys_under_a_file_s_name_are_spared_on_s3(s3):
+    assert write(SAMPLE, "s3://bucket/out.csv") == 0
+    s3.pipe("bucket/out.csv/thesis.tex", b"mine")
+    write(SAMPLE, "s3://bucket/out.csv")
+    assert s3.cat_file("bucket/out.csv/thesis.tex") == b"mine"
+
+
+def test_a_folder_made_in_the_s3_console_takes_our_output(s3):
+    s3.call_s3("put_object", Bucket="bucket", Key="out/", Body=b"")
+    assert [write(SAMPLE, "s3://bucket/out/") for _ in range(2)] == [0, 0]
+    s3.invalidate_cache()
+    assert s3.isfile("bucket/out/part-00000000.parquet")
+
+
 def test_a_file_that_arrives_while_we_write_is_spared():
     assert write(SAMPLE, "out/") == 0
     with pytest.raises(InputError, match="holds other files"), destination.Destination("out/", True).staged():
