@@ -14,7 +14,7 @@ from daskgmm.model.features import Features
 from daskgmm.sources.building import build
 from daskgmm.sources.dataset import Dataset, Request
 from daskgmm.sources.names import Catalogue
-from daskgmm.sources.options import Options, as_number
+from daskgmm.sources.options import GAP_WORDS, Options, as_number
 from daskgmm.sources.values import plain
 from daskgmm.text import listing
 
@@ -164,21 +164,27 @@ def _refuse_numbers_as_text(dataset: Dataset, name: str) -> None:
         # By distinct values too, for a column that is mostly one marker of gaps.
         if not (_mostly_numbers(texts) or _mostly_numbers(set(texts))):
             return
-        odd = next(
-            (text for batch in chain([texts], islice(batches, 200)) for text in batch if as_number(text) is None), None
-        )
-    if odd is None:
-        cause, remedy = f"such as {texts[0]!r}", "store them as finite numbers, with no leading zeros or plus signs"
-    elif re.fullmatch(r"[-+\s]*[\d.]*,[\d.,\s]+([eE][-+]?\d+)?", odd):
-        cause, remedy = f"with a decimal comma or thousands separator, as in {odd!r}", "save them like 1234.5"
-    elif re.search(r"\d", odd):
+        odd = None
+        for text in chain(texts, chain.from_iterable(islice(batches, 200))):
+            if as_number(text.replace(",", ".")) is None:
+                odd = text
+                break
+    marked = [text for mark in ",." for text in texts if mark in text and dataset.parses_text]
+    if odd is None and not marked:
+        odd = texts[0]
+        cause, remedy = f"such as {odd!r}", "store them as numbers"
+    elif odd is None or re.fullmatch(r"[-+\s]*[\d.]*[,.][\d.,\s]+", odd):
+        odd = odd or marked[0]
+        cause, remedy = f"with a mark that may separate thousands, as in {odd!r}", "save them like 1234.5"
+    elif re.search(r"\d", odd) and not odd.startswith("#"):
         cause, remedy = f"because of values like {odd[:40]!r}", "save plain numbers like 1234.5"
     elif odd == texts[0] and dataset.parses_text:
         cause, remedy = f"below the text {odd[:40]!r}", "remove title or unit rows, or pass that as --missing-value"
     else:
         cause, remedy = f"because of the value {odd[:40]!r}", "correct it or, in a CSV, pass it as --missing-value"
     raise InputError(
-        f"column {name!r} of {dataset.name} holds numbers as text, {cause}: {remedy}, or leave it out with --exclude"
+        f"column {name!r} holds numbers as text, {cause} ({dataset.place_of(odd)}): {remedy}, "
+        "or leave it out with --exclude"
     )
 
 
@@ -189,5 +195,6 @@ def _mostly_numbers(texts: Collection[str]) -> bool:
 def _texts(dataset: Dataset, name: str) -> Any:
     for piece in dataset.layout(Request((name,), 64)).pieces:
         for _, values in piece.batches(_PROBE_ROWS // 4):
-            if texts := [text for text in plain(values[name]).drop_null().to_pylist() if text.strip()]:
+            texts = plain(values[name]).drop_null().to_pylist()
+            if texts := [text for text in texts if text.strip() and text not in GAP_WORDS]:
                 yield texts

@@ -10,18 +10,30 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from daskgmm.errors import InputError
+from daskgmm.sources.csv_layout import REMEDY, CsvLayout
 from daskgmm.sources.files import File
+from daskgmm.sources.text_files import line_with
 from daskgmm.text import listing
 
-REMEDY = (
-    "save it as UTF-8 with one header row, one kind of line ending, commas, semicolons or tabs between fields, "
-    "and the same number of fields on every line (a line of only spaces has one)"
-)
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|average|mean):?\s*", re.IGNORECASE)
 
 
 def headerless(names: Sequence[str]) -> bool:
     return all(re.fullmatch(r"column\d+", name) for name in names)
+
+
+def check_quotes(file: File, layout: CsvLayout, texts: pa.Array) -> None:
+    """Two ditto marks read as one quoted field, which holds all the rows between them."""
+    broken = texts.filter(pc.match_substring(texts, "\n"))
+    separator = re.escape(layout.separator)
+    if len(broken) and pc.any(pc.match_substring_regex(broken, f"(?s)^[{separator}\n].*[{separator}\n]$")).as_py():
+        lone = re.compile(f'(?<![^{separator}\n])"[{separator}\n]')
+        for text in broken.to_pylist():
+            if text.count(layout.separator) >= len(layout.names) - 1 and (line := line_with(file, lone, layout.skip)):
+                raise InputError(
+                    f"a lone quote on line {line:,} of {file.name} would join the lines below it into one field: "
+                    "remove it, or write it as four quotes"
+                )
 
 
 def check_shape(file: File, path: str) -> None:
@@ -41,10 +53,8 @@ def check_shape(file: File, path: str) -> None:
 
 
 def _refuse_false_first_row(file: File, table: pa.Table) -> None:
-    """With no header to go by, the reader takes years or wavelengths for data, and decimal commas for separators."""
+    """With no header to go by, years or wavelengths would be taken for data."""
     first = [column[0].as_py() for column in table.columns]
-    if any(isinstance(value, str) and re.fullmatch(r"\d+[;\t]-?\d+", value) for value in first):
-        raise InputError(f"{file.name} has decimal commas and no header row: save its numbers like 1234.5")
     numeric = [column for column in table.columns if pa.types.is_integer(column.type) or column.type == pa.float64()]
     columns = [column.to_numpy().astype(float) for column in numeric if column[0].is_valid]
     if len(columns) > 1 and len(table) > 2 and _are_names(*np.split(np.column_stack(columns), [1])):

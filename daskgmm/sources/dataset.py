@@ -110,6 +110,10 @@ class Dataset:
     def notices_for(self, fields: Sequence[str]) -> tuple[str, ...]:
         return ()
 
+    def place_of(self, text: str) -> str:
+        """Where a value is, for a message."""
+        return self.name
+
     def attrs_of(self, name: str) -> dict[str, Any]:
         """What describes a variable, such as its units."""
         return {}

@@ -35,6 +35,10 @@ def is_local(fs: Any) -> bool:
     return isinstance(fs, LocalFileSystem)
 
 
+def is_web(fs: Any) -> bool:
+    return "http" in fs.protocol
+
+
 def shown(fs: Any, path: str) -> str:
     return path if is_local(fs) else redact(fs.unstrip_protocol(path))
 
@@ -83,6 +87,10 @@ class File(NamedTuple):
     @property
     def name(self) -> str:
         return shown(self.fs, self.path)
+
+    def stream(self) -> Any:
+        """For reading from the start onwards, which a web server allows even if it serves no ranges."""
+        return self.fs.open(self.path, "rb", **({"block_size": 0} if is_web(self.fs) else {}))
 
     def check(self) -> None:
         now = current_stamp(self.fs, self.path)

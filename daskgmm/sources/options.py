@@ -11,6 +11,7 @@ from daskgmm.errors import InputError
 from daskgmm.model.features import Transform
 
 Names = str | tuple[Any, ...]  # Text may be one name or several with commas between; only the data can tell.
+GAP_WORDS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL")  # Among numbers or dates in a CSV.
 
 
 class Options(NamedTuple):

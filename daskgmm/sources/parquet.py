@@ -62,24 +62,28 @@ class ParquetData(Dataset):
             self.schema = self.schema.append(pa.field(key, values.type))
             self.fields.append(arrow_field(key, values.type)._replace(aside="partition key"))
 
+    def _file_name(self, index: int) -> str:
+        return self.files[index].name
+
     def _common_schema(self) -> pa.Schema:
         """Every file's columns, each in the widest type that it has anywhere."""
         types: dict[str, pa.DataType] = {}
         self.conflicts: dict[str, str] = {}
         previous = None
-        for file, footer in zip(self.files, self.footers, strict=True):
+        for index, footer in enumerate(self.footers):
             if (previous is not None and footer.schema.equals(previous)) or (types and not any(footer.groups)):
                 continue
             previous = footer.schema
+            file = self._file_name(index)
             for column in footer.schema:
                 known = types.setdefault(column.name, column.type)
                 if len(footer.schema.get_all_field_indices(column.name)) > 1:
-                    self.conflicts[column.name] = f"appears twice in {file.name}"
+                    self.conflicts[column.name] = f"appears twice in {file}"
                 elif known != column.type:
                     try:
                         types[column.name] = _widest(known, column.type)
                     except pa.ArrowException:
-                        self.conflicts[column.name] = f"is {column.type} in {file.name} but {known} in earlier files"
+                        self.conflicts[column.name] = f"is {column.type} in {file} but {known} in earlier files"
         return pa.schema(types)
 
     def _first_values(self, name: str) -> Any:
@@ -112,9 +116,10 @@ class ParquetData(Dataset):
         remedy = "write the files alike, or leave it out with --exclude"
         for name in self.conflicts.keys() & names:
             raise InputError(f"column {name!r} {self.conflicts[name]}: {remedy}")
-        for file, footer, keys in zip(self.files, self.footers, self.keys, strict=True):
+        for index, (footer, keys) in enumerate(zip(self.footers, self.keys, strict=True)):
             if any(footer.groups) and (absent := set(names).difference(footer.schema.names, keys)):
-                raise InputError(f"{file.name} has no column {min(absent)!r}, which other files have: {remedy}")
+                file = self._file_name(index)
+                raise InputError(f"{file} has no column {min(absent)!r}, which other files have: {remedy}")
 
     def known_constant(self, name: str) -> bool:
         values = {footer.constants.get(name) for footer in self.footers if any(footer.groups)}

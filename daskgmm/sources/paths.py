@@ -12,7 +12,7 @@ from daskgmm.sources.files import ZARR_MARKERS, File, current_stamp, is_local, l
 from daskgmm.sources.options import Options
 from daskgmm.text import listing
 
-_TEXT = re.compile(r"\.(csv|tsv|txt|tab|dat|data)(\.gz|\.zst)?$", re.IGNORECASE)
+_TEXT = re.compile(r"\.(csv|tsv|txt|tab|dat|data)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 _PARQUET = re.compile(r"(\.(parquet|parq|pq)|/[^./]*\d[^./]*)$", re.IGNORECASE)  # Hive's files have no suffix.
 _MAGIC = {b"PAR1": "parquet", b"\x93NUM": "npy", b"PK\x03\x04": "zip"}
 

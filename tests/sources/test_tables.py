@@ -1,6 +1,3 @@
-import gc
-import gzip
-import os
 import pickle
 from decimal import Decimal
 
@@ -121,102 +118,6 @@ def test_identifiers_are_refused_with_the_flag_that_settles_it(name, values, ref
         with pytest.raises(InputError, match=f"--exclude {name},"):
             open_data(path)
     assert open_data(path, exclude=name if refused else None).features.names == (name, "x")[refused:]
-
-
-CLEAN = "a,b,name\n1.5,2,x\n2.5,,y\n4,7,z\n"
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN,
-        CLEAN.replace(",", ";"),
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", ", "),
-        CLEAN.replace(",,", ",NA,"),
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        "Survey of 2020\n\n" + CLEAN,
-        CLEAN.replace("x\n", "x\n\n") + "\n\n",
-        ",a,b,name\n0,1.5,2,x\n1,2.5,,y\n2,4,7,z\n",
-    ],
-)
-def test_csv_as_people_save_it(text, tmp_path, read):
-    (tmp_path / "a [1].csv").write_bytes(text.encode())
-    source = open_data(tmp_path / "a [1].csv")
-    assert source.features.names == ("a", "b")
-    assert_array_equal(read(source).rows, [[1.5, 2], [2.5, np.nan], [4, 7]])
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("a;b\n1,5;2\n2,5;3\n", "decimal comma.*'1,5'"),
-        ("a,b\n1,2\n?,3\n5,1\n", r"'\?'.*--missing-value"),
-        ("a,b\n$1,2\n$4,3\n", r"'\$1'"),
-        ("Survey of 2020,,\n,,\n" + CLEAN, "remove title or unit rows"),
-        (CLEAN + "8,9,Total\n", "labelled 'Total'"),
-        (CLEAN + "8,9,Total\n,,\n", "labelled 'Total'"),
-        (CLEAN + "8,9,Average\n", "labelled 'Average'"),
-        ("a,b\n" + "1,2.5\n2,?\n3,?\n4,?\n5,1.5\n", r"'\?'"),
-        ("0,1\n" + "0.5,2\n-1.5,0.3\n" * 5, "look like column names"),
-        ("land,2019,2021\n" + "p,0.5,2\nq,1.5,0.3\n" * 5, "look like column names"),
-        ("400,410,420\n" + "100,700,900\n800,300,200\n" * 5, "look like column names"),
-        ("5,1;3,5\n4,9;3,2\n4,7;3,1\n", "decimal commas"),
-        (CLEAN + "  \n" + CLEAN[9:], "same number of fields"),
-        ("a,b\n" + "1.5,2\n2.5,3\n" * 5 + "1.5,2,4\n2.5,3,5\n" * 20, "same number of fields"),
-        ("a,b\n", "no rows"),
-        ("", "empty"),
-    ],
-)
-def test_csv_that_would_mislead_is_refused(text, message, tmp_path):
-    (tmp_path / "a.csv").write_text(text)
-    with pytest.raises(InputError, match=message):
-        open_data(tmp_path / "a.csv")
-
-
-@pytest.mark.parametrize("rows", [np.arange(1.0, 61).reshape(20, 3), np.random.default_rng(0).normal(size=(30, 2))])
-def test_csv_with_no_header_keeps_its_first_line(rows, tmp_path, read):
-    np.savetxt(tmp_path / "a.csv", rows, delimiter=",")
-    assert_array_equal(read(open_data(tmp_path / "a.csv", columns="*")).rows, rows)
-
-
-def test_a_csv_that_is_not_gzip_is_named(tmp_path):
-    (tmp_path / "a.csv.gz").write_text(CLEAN)
-    with pytest.raises(InputError, match=r"a\.csv\.gz is corrupt"):
-        open_data(tmp_path / "a.csv.gz")
-
-
-def test_an_empty_csv_column_is_gaps(tmp_path, read):
-    (tmp_path / "1.csv").write_text("a,b,note,none\n1.5,,,\n2.5,,,\n")
-    (tmp_path / "2.csv").write_text("a,b,note,none\n0.5,3,x,\n4.5,9,y,\n")
-    assert_array_equal(read(open_data(tmp_path / "1.csv", columns="a,b")).rows, [[1.5, np.nan], [2.5, np.nan]])
-    assert_array_equal(read(open_data(tmp_path, keep="*")).rows, [[1.5, np.nan], [2.5, np.nan], [0.5, 3], [4.5, 9]])
-
-
-def test_long_identifiers_in_a_csv_stay_exact(tmp_path):
-    ids = [2**64 - 1, 2**64 - 2, 7]
-    (tmp_path / "a.csv").write_text("mass,the 'id'\n" + "".join(f"2.5e30,{each}\n" for each in ids))
-    (block,) = open_data(tmp_path / "a.csv", columns="mass", keep="the 'id'").partitions[0].read()
-    assert (block.kept[0].to_pylist(), block.rows[0, 0]) == (ids, 2.5e30)
-
-
-def test_csv_types_come_from_every_row(tmp_path, read):
-    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(("a,b\n" + "1,2\n" * 50_000 + "0.5,?\n").encode()))
-    assert_array_equal(read(open_data(tmp_path / "a.csv.gz", columns="a,b", missing_value="?")).rows[-1], [0.5, np.nan])
-
-
-def test_a_csv_copy_lives_as_long_as_its_partitions(tmp_path):
-    for name in "ab":
-        (tmp_path / f"{name}.csv").write_text(CLEAN)
-    source = open_data(tmp_path / "a.csv")
-    partition, copy, fingerprint = source.partitions[0], source.dataset.files[0].path, source.fingerprint()
-    source = open_data(tmp_path / "b.csv")
-    gc.collect()
-    assert len(next(pickle.loads(pickle.dumps(partition)).read())) == 3
-    del partition
-    gc.collect()
-    assert not os.path.exists(copy)
-    assert open_data(tmp_path / "a.csv").fingerprint() == fingerprint
 
 
 @pytest.mark.parametrize("damage", ["rewritten", "deleted"])

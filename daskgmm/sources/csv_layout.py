@@ -1,0 +1,234 @@
+"""Where the table in a CSV begins, and what its columns are called."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+import clevercsv
+
+from daskgmm.errors import InputError
+
+REMEDY = "give it one header row, and the same number of fields on every line"
+_SAMPLE_CHARACTERS = 12_000
+_HEAD_ROWS = 400
+_COMMENTS = re.compile(r"(?: *\n|#(?:[ #].*)?\n)*")
+_DECLARATION = re.compile(r'"?sep=(.)"?\n')  # Excel's way to name the separator.
+_NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
+_DATE = re.compile(r"\d+[-/.:]\d[-+/.:\d TZ]*([AP]M)?")
+_NO_NAME = re.compile(r"#[A-Z/0]+[!?]|\W*")  # A spreadsheet's error, or a mark such as ? for a gap.
+_SPARE_SPACES = re.compile(r'("[^"]*")|^ +| +(?= |$)', re.MULTILINE)
+_SPACES_ONLY = re.compile(r"\n +(?=\n)")
+
+
+class Row(NamedTuple):
+    first_line: int
+    last_line: int
+    cells: list[str]
+
+
+class CsvLayout(NamedTuple):
+    """How one file is laid out.
+
+    Attributes
+    ----------
+    names : `column0`, `column1` and so on where the file gives none.
+    skip : the lines above the first row of data.
+    titles : how many of those hold text and are neither the header nor a comment.
+    quotes_text : whether the writer quoted all text, as R does, so that a bare NA is a gap.
+    """
+
+    separator: str
+    names: tuple[str, ...]
+    skip: int
+    titles: int
+    quotes_text: bool
+
+
+def tidied(text: str, separator: str) -> str:
+    """Lines of spaces emptied and, where spaces are the separator, each run of them made one."""
+    if separator == " ":
+        spare = text.startswith(" ") or any(spaces in text for spaces in ("  ", " \n", "\n "))
+        return _SPARE_SPACES.sub(r"\1", text) if spare else text
+    return _SPACES_ONLY.sub("\n", "\n" + text)[1:] if " " in text else text
+
+
+def escapes_quotes(text: str, separator: str) -> bool:
+    r"""Whether a quote within text is \", as R and Spark write it. A path that ends in a backslash is no such case."""
+    end = re.escape(separator) + "\n"
+    return "\\" in text and re.search(rf'\\"([^"{end}]|"[{end}])', text) is not None
+
+
+def find_layout(name: str, head: str, gaps: Collection[str]) -> CsvLayout:
+    """`head` is the start of the file called `name`."""
+    declared = _DECLARATION.match(head)
+    found = _COMMENTS.match(head, declared.end() if declared else 0)
+    assert found is not None
+    comments = found[0]
+    text = head[found.end() :]
+    if not text:
+        raise InputError(f"{name} is empty: check the path, or write it again")
+    above = head.count("\n", 0, found.end())
+    separator = declared[1] if declared else _separator(text)
+    rows = _rows(name, text, separator, above)
+    if _width(rows) == 1 and _width(spaced := _rows(name, text, " ", above)) > 1:
+        separator = " "
+        rows = spaced
+    table = _Table(rows, gaps)
+    first = table.first_row()
+    row = rows[first]
+    if table.is_header(row):
+        header, titles = row, rows[:first]
+        names = row.cells
+    elif first and table.lacks_row_names(rows[first - 1], separator):
+        header, titles = rows[first - 1], rows[: first - 1]
+        names = ["", *header.cells] if table.filled[-1] else [*header.cells, ""]
+    elif first:
+        raise _two_tables(name, rows[0], row)
+    else:
+        names = _commented_names(name, comments, separator, table)
+        return CsvLayout(separator, _distinct(names), above, 0, False)
+    for title in titles:
+        if not table.could_be_title(title) or _repeats(title, header):
+            raise _two_tables(name, title, header)
+    quoted = re.compile(rf'("[^"]*"{re.escape(separator)}?)+')
+    quotes_text = quoted.fullmatch(head.split("\n", header.first_line)[-2]) is not None
+    count = sum(any(title.cells) for title in titles)
+    return CsvLayout(separator, _distinct(names), header.last_line, count, quotes_text)
+
+
+def _separator(text: str) -> str:
+    """DuckDB would split decimal commas, and skip the header that then seems too short."""
+    enough = max(5, text.count("\n", 0, _SAMPLE_CHARACTERS))
+    sample = "\n".join(text.split("\n", enough)[:enough])
+    # An apostrophe or a tilde must not be taken for the quote.
+    dialect = clevercsv.Detector().detect(re.sub("['~]", "", sample), list(",;\t|"), method="consistency")
+    return (dialect and dialect.delimiter) or ","
+
+
+def _rows(name: str, text: str, separator: str, above: int) -> list[Row]:
+    escape = "\\" if escapes_quotes(text, separator) else None
+    lines = (tidied(line, separator) for line in io.StringIO(text))
+    reader = csv.reader(lines, delimiter=separator, escapechar=escape, skipinitialspace=True)
+    rows = []
+    line = above
+    try:
+        for cells in islice(reader, _HEAD_ROWS):
+            if cells:
+                rows.append(Row(line + 1, above + reader.line_num, [cell.strip() for cell in cells]))
+            line = above + reader.line_num
+    except csv.Error as error:
+        raise InputError(f"cannot read line {line + 1:,} of {name} ({error}): close the quote on it") from None
+    return rows
+
+
+def _width(rows: Sequence[Row]) -> int:
+    """From the later rows, which are past any title."""
+    return Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
+
+
+class _Table:
+    """The first rows of a file, and which columns hold anything and which hold numbers or dates."""
+
+    def __init__(self, rows: list[Row], gaps: Collection[str]) -> None:
+        self.rows = rows
+        self.gaps = gaps
+        self.width = _width(rows)
+        body = [row.cells for row in rows[len(rows) // 2 :] if len(row.cells) == self.width]
+        self.columns = list(zip(*body, strict=True))
+        self.filled = [any(column) for column in self.columns]
+        self.numeric = [any(map(_is_value, column)) and not self._mostly_words(column) for column in self.columns]
+
+    def _mostly_words(self, cells: Sequence[str]) -> bool:
+        return sum(map(self.is_word, cells[-20:])) > sum(map(_is_value, cells[-20:]))
+
+    def is_word(self, cell: str) -> bool:
+        return not (cell in self.gaps or _is_value(cell) or _NO_NAME.fullmatch(cell))
+
+    def first_row(self) -> int:
+        """The index of a header that names every column, or else of the first row that is as wide as the table."""
+        titles = len(list(takewhile(self.could_be_title, self.rows)))
+        for index, row in enumerate(self.rows[: titles + 1]):
+            if self._is_full(row) and self.is_header(row) and not self._has_values(row):
+                return index
+        wide = [index for index, row in enumerate(self.rows) if len(row.cells) == self.width]
+        return next((index for index in wide if not self._is_padded_title(self.rows[index])), wide[0])
+
+    def is_header(self, row: Row) -> bool:
+        """It has a word where numbers belong, or words and no number."""
+        if any(self.is_word(cell) for cell, numeric in zip(row.cells, self.numeric, strict=True) if numeric):
+            return True
+        if not any(map(self.is_word, row.cells)) or self._has_values(row):
+            return False
+        return self._is_full(row)
+
+    def could_be_title(self, row: Row) -> bool:
+        """Text on one line, or a label and its value, as in `Year,2020`."""
+        numbers = [index for index, cell in enumerate(row.cells) if _NUMBER.fullmatch(cell)]
+        if row.first_line < row.last_line and not self._is_full(row):
+            return False
+        return not numbers or (len(numbers) == 1 and numbers[0] > 0 and not self._is_full(row))
+
+    def lacks_row_names(self, row: Row, separator: str) -> bool:
+        """Whether this is a header one field short: R's above row names, or one above lines that end in a separator."""
+        if len(row.cells) != self.width - 1 or not all(map(self.is_word, row.cells)):
+            return False
+        first = self.columns[0]
+        measured = any(_NUMBER.fullmatch(cell) and not cell.isdigit() for cell in first)
+        # Between commas, `x` above `1,5` is more likely a decimal comma.
+        row_names = len(set(first)) == len(first) and not measured and (separator != "," or self.width > 2)
+        return row_names or not self.filled[-1]
+
+    def _is_full(self, row: Row) -> bool:
+        """The first cell may be empty, as it is above an index."""
+        if len(row.cells) != self.width:
+            return False
+        return all(cell for cell, filled in zip(row.cells[1:], self.filled[1:], strict=True) if filled)
+
+    def _has_values(self, row: Row) -> bool:
+        return any(_is_value(cell) for cell, numeric in zip(row.cells, self.numeric, strict=True) if numeric)
+
+    def _is_padded_title(self, row: Row) -> bool:
+        return self.is_word(row.cells[0]) and not any(row.cells[1:]) and any(self.filled[1:])
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or _DATE.fullmatch(cell))
+
+
+def _repeats(title: Row, header: Row) -> bool:
+    """Whether a line is the header of a narrower table above this one."""
+    names = set(filter(None, title.cells))
+    return len(names) > 1 and names.issubset(header.cells)
+
+
+def _two_tables(name: str, above: Row, below: Row) -> InputError:
+    return InputError(
+        f"line {above.first_line:,} of {name} ({len(above.cells)} fields) is not part of the table that starts on "
+        f"line {below.first_line:,} ({len(below.cells)} fields), and may be data: {REMEDY}"
+    )
+
+
+def _commented_names(name: str, comments: str, separator: str, table: _Table) -> list[str]:
+    """NumPy writes its header as a comment."""
+    last = comments.strip().rpartition("\n")[2].lstrip("# ")
+    rows = _rows(name, last, separator, 0)
+    names = rows[0].cells if rows else []
+    return names if len(names) == table.width and all(map(table.is_word, names)) else [""] * table.width
+
+
+def _distinct(names: Sequence[str]) -> tuple[str, ...]:
+    """A second `a` is `a_1`."""
+    digits = len(str(len(names) - 1))
+    distinct: dict[str, str] = {}
+    for index, given in enumerate(names):
+        name = given or f"column{index:0{digits}}"
+        repeats = 0
+        while name.lower() in distinct:
+            repeats += 1
+            name = f"{given or 'column'}_{repeats}"
+        distinct[name.lower()] = name
+    return tuple(distinct.values())

@@ -1,0 +1,186 @@
+"""The type of each CSV column: the first spelling that reads all of its values, in all the files."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 2}
+_PROBE = 32  # A wrong spelling nearly always fails on the first values, and failing on many is slow.
+_TRUE = ("true", "t", "yes")
+_FALSE = ("false", "f", "no")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
+_LONG_YEAR = r"\d\d?[-/.]\d\d?[-/.]\d{4}"
+_SHORT_YEAR = r"(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.)\d\d"  # 1.2.10 is a version.
+
+Parse = Callable[[pa.Array], pa.Array]
+
+
+class Spelling(NamedTuple):
+    """`parse` raises ArrowInvalid at a value that it cannot read. `rival` is another way to read some of the same."""
+
+    parse: Parse
+    rival: Parse | None = None
+
+
+def _matching(pattern: str, texts: pa.Array) -> pa.Array:
+    if not pc.all(pc.match_substring_regex(texts, f"^({pattern})$"), min_count=0).as_py():
+        raise pa.ArrowInvalid(pattern)
+    return texts
+
+
+def _cast(type: pa.DataType, texts: pa.Array) -> pa.Array:
+    return texts.cast(type)
+
+
+def _nothing(texts: pa.Array) -> pa.Array:
+    if texts.null_count < len(texts):
+        raise pa.ArrowInvalid("a value")
+    return pa.nulls(len(texts))
+
+
+def _whole(texts: pa.Array) -> pa.Array:
+    digits = pc.ascii_ltrim(texts, "+-")
+    if pc.any(pc.and_(pc.starts_with(digits, "0"), pc.greater(pc.binary_length(digits), 1))).as_py():
+        raise pa.ArrowInvalid("a leading zero")
+    return pc.ascii_ltrim(texts, "+").cast(pa.int64())
+
+
+def _huge(texts: pa.Array) -> pa.Array:
+    """As floats, different hashes and identifiers would be equal."""
+    return _matching(r"[-+]?(0|[1-9]\d{0,37})", texts).cast(pa.decimal128(38))
+
+
+def _decimal_comma(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring(_matching("[^.]*", texts), ",", ".").cast(pa.float64())
+
+
+def _thousands(mark: str, texts: pa.Array) -> pa.Array:
+    return _matching(rf"[-+]?(\d{{1,3}}|[1-9]\d{{0,2}}[{mark}]\d{{3}})", texts)
+
+
+def _boolean(texts: pa.Array) -> pa.Array:
+    words = pc.ascii_lower(_matching(f"(?i:{'|'.join(_TRUE + _FALSE)})", texts))
+    return pc.if_else(words.is_valid(), pc.is_in(words, pa.array(_TRUE)), None)
+
+
+def _through_duckdb(pattern: str, expression: str, texts: pa.Array) -> pa.Array:
+    """Arrow's strptime is the platform's, and takes 31 February for 2 March."""
+    table = pa.table({"text": _matching(pattern, texts)})
+    with duckdb.connect(config=SETTINGS) as connection:
+        values = pa.table(connection.from_arrow(table).project(expression))[0].combine_chunks()
+    if values.null_count > texts.null_count:
+        raise pa.ArrowInvalid(expression)
+    return values
+
+
+def _date(pattern: str, order: str, timed: bool) -> Parse:
+    formats = [order + clock for clock in (_CLOCKS if timed else [""])]
+    slashed = r"regexp_replace(text, '^(\d+)[-.](\d+)[-.]', '\1/\2/')"
+    expression = f"try_strptime({slashed}, {formats})::{'TIMESTAMP' if timed else 'DATE'}"
+    return partial(_through_duckdb, pattern + ("( .+)?" if timed else ""), expression)
+
+
+def _dates(timed: bool) -> Iterator[Spelling]:
+    yield Spelling(_date(_YEAR_FIRST, "%Y/%m/%d", timed))
+    for pattern, year in ((_LONG_YEAR, "%Y"), (_SHORT_YEAR, "%y")):
+        month_first = _date(pattern, f"%m/%d/{year}", timed)
+        yield Spelling(_date(pattern, f"%d/%m/{year}", timed), month_first)
+        yield Spelling(month_first)
+    yield Spelling(_date(_SHORT_YEAR, "%y/%m/%d", timed))
+
+
+EMPTY = Spelling(_nothing)
+PADDED = Spelling(partial(_matching, r"[-+]?\d+"))  # Stays text, since a postcode needs its zeros.
+POINT = Spelling(partial(_cast, pa.float64()), partial(_thousands, "."))
+COMMA = Spelling(_decimal_comma, partial(_thousands, ","))
+TEXT = Spelling(lambda texts: texts)
+_SPELLINGS = (
+    EMPTY,
+    Spelling(_whole),
+    Spelling(_huge),
+    PADDED,
+    POINT,
+    COMMA,
+    Spelling(_boolean),
+    Spelling(partial(_cast, pa.date32())),
+    *_dates(timed=False),
+    *(Spelling(partial(_cast, pa.timestamp(unit, zone))) for unit in ("us", "ns") for zone in (None, "UTC")),
+    *_dates(timed=True),
+    Spelling(partial(_through_duckdb, r"\d\d?:\d\d(:\d\d(\.\d+)?)?", "try_cast(text AS TIME)")),
+    TEXT,
+)
+
+
+class ColumnType:
+    """What one column's values have shown so far.
+
+    Attributes
+    ----------
+    ambiguous : whether the spelling's rival reads them all too.
+    example : one of the values.
+    gap_word : a word such as NA that was kept, because the column is text.
+    """
+
+    def __init__(self, gaps: Collection[str], markers: Collection[str]) -> None:
+        """`gaps` stand for no value among numbers and dates, and `markers` among text too."""
+        self._markers = pa.array(["", *markers])
+        self._gaps = pa.array(["", *markers, *gaps])
+        self.example: str | None = None
+        self.gap_word: str | None = None
+        self.adopt(EMPTY)
+
+    def adopt(self, spelling: Spelling) -> None:
+        self.spelling = spelling
+        self.ambiguous = spelling.rival is not None
+
+    def read(self, texts: pa.Array) -> pa.Array:
+        """The values, after moving on to a spelling that reads them. Earlier ones must then be read again."""
+        texts = pc.utf8_trim_whitespace(texts)
+        values = _without(texts, self._gaps)
+        probe = values.drop_null()[:_PROBE]
+        if self.example is None and len(probe):
+            self.example = probe[0].as_py()
+        while (parsed := _attempt(self.spelling.parse, probe, values)) is None:
+            self.adopt(_SPELLINGS[_SPELLINGS.index(self.spelling) + 1])
+        if self.ambiguous and self.spelling.rival:
+            self.ambiguous = _attempt(self.spelling.rival, probe, values) is not None
+        if self.spelling is not TEXT:
+            return parsed
+        texts = _without(texts, self._markers)
+        if self.gap_word is None and texts.null_count < values.null_count:
+            self.gap_word = texts.filter(values.is_null()).drop_null()[0].as_py()
+        return texts
+
+
+def _without(texts: pa.Array, gaps: pa.Array) -> pa.Array:
+    found = pc.is_in(texts, gaps)
+    return pc.if_else(found, None, texts) if found.true_count else texts
+
+
+def _attempt(parse: Parse, probe: pa.Array, values: pa.Array) -> pa.Array | None:
+    try:
+        if len(values) > _PROBE:
+            parse(probe)
+        return parse(values)
+    except pa.ArrowInvalid:
+        return None
+
+
+def settle_marks(columns: Collection[ColumnType], semicolons: bool) -> None:
+    """1.234 and 1,234 are decimals only where the rest of the table agrees. Otherwise they are left as text.
+
+    Semicolons go with decimal commas, unless some column plainly has decimal points.
+    """
+    certain = {column.spelling for column in columns if not column.ambiguous}
+    commas = COMMA in certain or (semicolons and POINT not in certain)
+    points = not (commas and any(column.spelling is COMMA for column in columns))
+    for column in columns:
+        if column.ambiguous and column.spelling in (POINT, COMMA):
+            if not (points if column.spelling is POINT else commas):
+                column.adopt(TEXT)
+            column.ambiguous = column.spelling is POINT and commas
