@@ -12,7 +12,7 @@ import numpy as np
 from daskgmm.errors import InputError
 from daskgmm.model.features import Features
 from daskgmm.sources.building import build
-from daskgmm.sources.dataset import Dataset, Request
+from daskgmm.sources.dataset import Dataset, Request, is_lazy
 from daskgmm.sources.names import Catalogue
 from daskgmm.sources.options import GAP_WORDS, Options, as_number
 from daskgmm.sources.values import plain
@@ -38,6 +38,8 @@ def choose_columns(catalogue: Catalogue, options: Options, vet: bool = True) -> 
         require_numbers(catalogue, choice.columns)
     else:
         choice = _default_columns(catalogue, options, barred, vet)
+    if vet and choice.columns and dataset.feature_dim and (len(dataset.dims) > 1 or dataset.feature_coord is not None):
+        choice = _without_empty_levels(catalogue, choice, options)
     if not choice.columns:
         reason = " ".join(choice.notices) or f"It has {listing(catalogue.refs)}."
         raise InputError(f"{dataset.name} has no numeric columns left to fit. {reason} Name some with --columns")
@@ -89,6 +91,26 @@ def _default_columns(catalogue: Catalogue, options: Options, barred: set[str], v
     return Choice(columns, notices, passes)
 
 
+def _without_empty_levels(catalogue: Catalogue, choice: Choice, options: Options) -> Choice:
+    """Such as depths below the deepest sea floor. One that was asked for by its own name stays."""
+    asked = set(catalogue.match(options.columns, "--columns"))
+    levels = [name for name in choice.columns if catalogue.refs[name].part is not None and name not in asked]
+    if not levels:
+        return choice
+    seen = np.zeros(len(levels), bool)
+    reading = Options(where=options.where, missing_values=options.missing_values)
+    with closing(_scan(catalogue, levels, reading)) as blocks:
+        for rows in blocks:
+            seen |= ~np.isnan(rows).all(axis=0)
+            if seen.all():
+                return choice
+    empty = dict.fromkeys(name for name, observed in zip(levels, seen, strict=True) if not observed)
+    columns = tuple(name for name in choice.columns if name not in empty)
+    if not columns:
+        return choice  # The fit says why there is nothing to fit.
+    return Choice(columns, (*choice.notices, f"Left out, having no values: {listing(empty)}."), choice.passes + 1)
+
+
 def _vet(catalogue: Catalogue, names: list[str], options: Options) -> tuple[list[str], int]:
     """Refuse identifiers; return the constant columns, and the passes that finding them took."""
     pinned = set()
@@ -128,7 +150,8 @@ def _scan(catalogue: Catalogue, names: list[str], options: Options) -> Any:
     """The non-empty blocks' rows: the first partition's, then from the end, where sorted data differs most."""
     first, *rest = build(None, catalogue, tuple(names), Features(tuple(names)), options).partitions
     for partition in [first, *rest[::-1]]:
-        yield from (block.rows for block in partition.read() if len(block))
+        blocks = (partition.compute() if is_lazy(partition) else partition).read()
+        yield from (block.rows for block in blocks if len(block))
 
 
 def _refuse_identifiers(columns: dict[str, np.ndarray], options: Options) -> None:
@@ -178,7 +201,7 @@ def _refuse_numbers_as_text(dataset: Dataset, name: str) -> None:
         cause, remedy = f"with a mark that may separate thousands, as in {odd!r}", "save them like 1234.5"
     elif re.search(r"\d", odd) and not odd.startswith("#"):
         cause, remedy = f"because of values like {odd[:40]!r}", "save plain numbers like 1234.5"
-    elif odd == texts[0] and dataset.parses_text:
+    elif odd == texts[0] and dataset.parses_text and not odd.startswith("#"):
         cause, remedy = f"below the text {odd[:40]!r}", "remove title or unit rows, or pass that as --missing-value"
     else:
         cause, remedy = f"because of the value {odd[:40]!r}", "correct it or, in a CSV, pass it as --missing-value"

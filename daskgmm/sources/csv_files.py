@@ -1,18 +1,16 @@
 """CSV and TSV, parsed into temporary Parquet files that are read in their place."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache
 
 from daskgmm.sources.csv_checks import headerless
 from daskgmm.sources.csv_parsing import Parsed
 from daskgmm.sources.csv_types import EMPTY, PADDED, POINT
-from daskgmm.sources.dataset import Batch, Field, Layout, Piece, Request, digest_of
+from daskgmm.sources.dataset import Field, Layout, Request, digest_of
 from daskgmm.sources.files import File
 from daskgmm.sources.options import as_number
 from daskgmm.sources.parquet import ParquetData
-from daskgmm.sources.scratch import Scratch
 from daskgmm.sources.text_files import line_with
 from daskgmm.text import counted
 
@@ -57,7 +55,7 @@ class CsvData(ParquetData):
     def notices_for(self, fields: Sequence[str]) -> tuple[str, ...]:
         for name in self.parsed.columns.keys() & fields - self._doubts.keys():
             self._doubts[name] = self._doubt(name)
-        notices = [self._titles(), *map(self._doubts.get, fields)]
+        notices = [self._titles(), self._doubtful_header(), *map(self._doubts.get, fields)]
         return super().notices_for(fields) + tuple(filter(None, notices))
 
     def _titles(self) -> str | None:
@@ -66,6 +64,15 @@ class CsvData(ParquetData):
             return None
         where = self._file_name(min(counts)) if len(counts) == 1 else f"{len(counts):,} files"
         return f"Skipped {counted(sum(counts.values()), 'title line')} above the header of {where}."
+
+    def _doubtful_header(self) -> str | None:
+        for index, layout in self.parsed.layouts.items():
+            if layout.numbers_as_names:
+                return (
+                    f"Line {layout.skip:,} of {self._file_name(index)} has both words and numbers, and is read as the "
+                    "header: if it is data, add a header row."
+                )
+        return None
 
     def _doubt(self, name: str) -> str | None:
         column = self.parsed.columns[name]
@@ -84,19 +91,7 @@ class CsvData(ParquetData):
         )
 
     def layout(self, request: Request) -> Layout:
-        layout = super().layout(request)
-        return layout._replace(pieces=[CsvPiece(piece, self.parsed.scratch) for piece in layout.pieces])
+        return self.parsed.scratch.kept_by(super().layout(request))
 
     def digest(self, fields: Sequence[str]) -> str:
         return digest_of([file.stamp for file in self.originals], str(self.keys))
-
-
-@dataclass(frozen=True, eq=False)
-class CsvPiece:
-    """Keeps the copies alive for as long as a lazy result may read them."""
-
-    piece: Piece
-    scratch: Scratch
-
-    def batches(self, size: int) -> Iterator[Batch]:
-        return self.piece.batches(size)

@@ -13,13 +13,16 @@ import clevercsv
 from daskgmm.errors import InputError
 
 REMEDY = "give it one header row, and the same number of fields on every line"
+_SEPARATORS = [",", ";", "\t", "|"]
 _SAMPLE_CHARACTERS = 12_000
 _HEAD_ROWS = 400
 _COMMENTS = re.compile(r"(?: *\n|#(?:[ #].*)?\n)*")
 _DECLARATION = re.compile(r'"?sep=(.)"?\n')  # Excel's way to name the separator.
-_NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
+_TITLE = re.compile(r"(.+\n){1,20}\n(?=(.+\n){2})")
+_NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|inf(inity)?)|[-+]nan", re.IGNORECASE)
 _DATE = re.compile(r"\d+[-/.:]\d[-+/.:\d TZ]*([AP]M)?")
-_NO_NAME = re.compile(r"#[A-Z/0]+[!?]|\W*")  # A spreadsheet's error, or a mark such as ? for a gap.
+_NO_NAME = re.compile(r"#[A-Z/0]+[!?]|[-?.*]*")  # A spreadsheet's error, or a mark such as ? for a gap.
+_LONG_TEXT = re.compile(r'([^,;\t|"\n]{40})[^,;\t|"\n]+')
 _SPARE_SPACES = re.compile(r'("[^"]*")|^ +| +(?= |$)', re.MULTILINE)
 _SPACES_ONLY = re.compile(r"\n +(?=\n)")
 
@@ -39,13 +42,15 @@ class CsvLayout(NamedTuple):
     skip : the lines above the first row of data.
     titles : how many of those hold text and are neither the header nor a comment.
     quotes_text : whether the writer quoted all text, as R does, so that a bare NA is a gap.
+    numbers_as_names : whether the header has numbers above numbers, as a row of data would.
     """
 
     separator: str
     names: tuple[str, ...]
     skip: int
     titles: int
-    quotes_text: bool
+    quotes_text: bool = False
+    numbers_as_names: bool = False
 
 
 def tidied(text: str, separator: str) -> str:
@@ -69,14 +74,16 @@ def find_layout(name: str, head: str, gaps: Collection[str]) -> CsvLayout:
     assert found is not None
     comments = found[0]
     text = head[found.end() :]
-    if not text:
+    if not text.strip():
         raise InputError(f"{name} is empty: check the path, or write it again")
     above = head.count("\n", 0, found.end())
     separator = declared[1] if declared else _separator(text)
-    rows = _rows(name, text, separator, above)
-    if _width(rows) == 1 and _width(spaced := _rows(name, text, " ", above)) > 1:
-        separator = " "
-        rows = spaced
+    rows = _rows(text, separator, above)
+    if not _is_table(rows):  # Spaces come last, since prose and times have them too.
+        spaced = _rows(text, " ", above)
+        if _is_table(spaced) and any(map(_NUMBER.fullmatch, spaced[-1].cells)):
+            separator = " "
+            rows = spaced
     table = _Table(rows, gaps)
     first = table.first_row()
     row = rows[first]
@@ -89,45 +96,57 @@ def find_layout(name: str, head: str, gaps: Collection[str]) -> CsvLayout:
     elif first:
         raise _two_tables(name, rows[0], row)
     else:
-        names = _commented_names(name, comments, separator, table)
-        return CsvLayout(separator, _distinct(names), above, 0, False)
+        names = _commented_names(comments, separator, table)
+        return CsvLayout(separator, _distinct(names), above, 0)
     for title in titles:
         if not table.could_be_title(title) or _repeats(title, header):
             raise _two_tables(name, title, header)
     quoted = re.compile(rf'("[^"]*"{re.escape(separator)}?)+')
     quotes_text = quoted.fullmatch(head.split("\n", header.first_line)[-2]) is not None
     count = sum(any(title.cells) for title in titles)
-    return CsvLayout(separator, _distinct(names), header.last_line, count, quotes_text)
+    return CsvLayout(
+        separator, _distinct(names), header.last_line, count, quotes_text, header is row and table.has_values(row)
+    )
 
 
 def _separator(text: str) -> str:
     """DuckDB would split decimal commas, and skip the header that then seems too short."""
+    if title := _TITLE.match(text):
+        text = text[title.end() :]
     enough = max(5, text.count("\n", 0, _SAMPLE_CHARACTERS))
-    sample = "\n".join(text.split("\n", enough)[:enough])
-    # An apostrophe or a tilde must not be taken for the quote.
-    dialect = clevercsv.Detector().detect(re.sub("['~]", "", sample), list(",;\t|"), method="consistency")
+    lines = list(filter(str.strip, text.split("\n", enough)[:enough]))
+    everywhere = [separator for separator in _SEPARATORS if all(separator in line for line in lines)]
+    sample = re.sub("['~\0]", "", "\n".join(lines))  # An apostrophe or a tilde must not be taken for the quote.
+    sample = _LONG_TEXT.sub(r"\1", sample)  # Its time grows with the square of a field's length.
+    dialect = clevercsv.Detector().detect(sample, everywhere or _SEPARATORS, method="consistency")
     return (dialect and dialect.delimiter) or ","
 
 
-def _rows(name: str, text: str, separator: str, above: int) -> list[Row]:
+def _rows(text: str, separator: str, above: int) -> list[Row]:
     escape = "\\" if escapes_quotes(text, separator) else None
     lines = (tidied(line, separator) for line in io.StringIO(text))
     reader = csv.reader(lines, delimiter=separator, escapechar=escape, skipinitialspace=True)
     rows = []
     line = above
+    limit = csv.field_size_limit(max(len(text), csv.field_size_limit()))
     try:
         for cells in islice(reader, _HEAD_ROWS):
             if cells:
                 rows.append(Row(line + 1, above + reader.line_num, [cell.strip() for cell in cells]))
             line = above + reader.line_num
-    except csv.Error as error:
-        raise InputError(f"cannot read line {line + 1:,} of {name} ({error}): close the quote on it") from None
+    finally:
+        csv.field_size_limit(limit)
     return rows
 
 
 def _width(rows: Sequence[Row]) -> int:
     """From the later rows, which are past any title."""
     return Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
+
+
+def _is_table(rows: Sequence[Row]) -> bool:
+    widths = {len(row.cells) for row in rows[len(rows) // 2 :]}
+    return len(widths) == 1 and widths != {1}
 
 
 class _Table:
@@ -151,9 +170,11 @@ class _Table:
     def first_row(self) -> int:
         """The index of a header that names every column, or else of the first row that is as wide as the table."""
         titles = len(list(takewhile(self.could_be_title, self.rows)))
-        for index, row in enumerate(self.rows[: titles + 1]):
-            if self._is_full(row) and self.is_header(row) and not self._has_values(row):
-                return index
+        headers = [index for index, row in enumerate(self.rows[: titles + 1]) if self._names_every_column(row)]
+        if headers:
+            # A title may be as wide as the table, but then an empty line sets it off. A row of units follows at once.
+            set_off = [index for index in headers[1:] if any(self.numeric) and self._follows_a_break(index)]
+            return set_off[-1] if set_off else headers[0]
         wide = [index for index, row in enumerate(self.rows) if len(row.cells) == self.width]
         return next((index for index in wide if not self._is_padded_title(self.rows[index])), wide[0])
 
@@ -161,7 +182,7 @@ class _Table:
         """It has a word where numbers belong, or words and no number."""
         if any(self.is_word(cell) for cell, numeric in zip(row.cells, self.numeric, strict=True) if numeric):
             return True
-        if not any(map(self.is_word, row.cells)) or self._has_values(row):
+        if not any(map(self.is_word, row.cells)) or self.has_values(row):
             return False
         return self._is_full(row)
 
@@ -182,13 +203,20 @@ class _Table:
         row_names = len(set(first)) == len(first) and not measured and (separator != "," or self.width > 2)
         return row_names or not self.filled[-1]
 
+    def _names_every_column(self, row: Row) -> bool:
+        return self._is_full(row) and self.is_header(row) and not self.has_values(row)
+
+    def _follows_a_break(self, index: int) -> bool:
+        above = self.rows[index - 1]
+        return above.last_line + 1 < self.rows[index].first_line or not any(above.cells)
+
     def _is_full(self, row: Row) -> bool:
         """The first cell may be empty, as it is above an index."""
         if len(row.cells) != self.width:
             return False
         return all(cell for cell, filled in zip(row.cells[1:], self.filled[1:], strict=True) if filled)
 
-    def _has_values(self, row: Row) -> bool:
+    def has_values(self, row: Row) -> bool:
         return any(_is_value(cell) for cell, numeric in zip(row.cells, self.numeric, strict=True) if numeric)
 
     def _is_padded_title(self, row: Row) -> bool:
@@ -212,10 +240,10 @@ def _two_tables(name: str, above: Row, below: Row) -> InputError:
     )
 
 
-def _commented_names(name: str, comments: str, separator: str, table: _Table) -> list[str]:
+def _commented_names(comments: str, separator: str, table: _Table) -> list[str]:
     """NumPy writes its header as a comment."""
     last = comments.strip().rpartition("\n")[2].lstrip("# ")
-    rows = _rows(name, last, separator, 0)
+    rows = _rows(last, separator, 0)
     names = rows[0].cells if rows else []
     return names if len(names) == table.width and all(map(table.is_word, names)) else [""] * table.width
 

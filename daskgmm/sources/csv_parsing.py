@@ -85,7 +85,7 @@ class Parsed:
             for batch in _split(connection, file, text, layout, escape):
                 columns = []
                 for name, texts in zip(layout.names, batch.columns, strict=True):
-                    columns.append(self.columns[name].read(texts))
+                    columns.append(self.columns[name].read(texts, layout.quotes_text))
                     if self.columns[name].spelling is TEXT:
                         check_quotes(file, layout, texts)
                 table = pa.table(columns, layout.names)

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 2}
+SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 2}
 _PROBE = 32  # A wrong spelling nearly always fails on the first values, and failing on many is slow.
 _TRUE = ("true", "t", "yes")
 _FALSE = ("false", "f", "no")
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_CLOCKS: tuple[str, ...] = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_CLOCKS += (" %H:%M:%S UTC", " %H:%M:%S.%f UTC")  # BigQuery's.
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
 _LONG_YEAR = r"\d\d?[-/.]\d\d?[-/.]\d{4}"
 _SHORT_YEAR = r"(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.)\d\d"  # 1.2.10 is a version.
@@ -138,10 +139,13 @@ class ColumnType:
         self.spelling = spelling
         self.ambiguous = spelling.rival is not None
 
-    def read(self, texts: pa.Array) -> pa.Array:
-        """The values, after moving on to a spelling that reads them. Earlier ones must then be read again."""
-        texts = pc.utf8_trim_whitespace(texts)
-        values = _without(texts, self._gaps)
+    def read(self, texts: pa.Array, quoted: bool) -> pa.Array:
+        """The values, after moving on to a spelling that reads them. Earlier ones must then be read again.
+
+        Text that was `quoted` keeps the spaces around it.
+        """
+        trimmed = pc.utf8_trim_whitespace(texts)
+        values = _without(trimmed, self._gaps)
         probe = values.drop_null()[:_PROBE]
         if self.example is None and len(probe):
             self.example = probe[0].as_py()
@@ -151,10 +155,10 @@ class ColumnType:
             self.ambiguous = _attempt(self.spelling.rival, probe, values) is not None
         if self.spelling is not TEXT:
             return parsed
-        texts = _without(texts, self._markers)
-        if self.gap_word is None and texts.null_count < values.null_count:
-            self.gap_word = texts.filter(values.is_null()).drop_null()[0].as_py()
-        return texts
+        trimmed = _without(trimmed, self._markers)
+        if self.gap_word is None and not quoted and trimmed.null_count < values.null_count:
+            self.gap_word = trimmed.filter(values.is_null()).drop_null()[0].as_py()
+        return pc.if_else(trimmed.is_valid(), texts, None) if quoted else trimmed
 
 
 def _without(texts: pa.Array, gaps: pa.Array) -> pa.Array:

@@ -51,6 +51,8 @@ class Request(NamedTuple):
 
     `ordered` and `most_rows` are for writers, and bind only grids. A piece that `where` rules out may read as empty.
     `thread_rows` is how many rows repay a thread, where the work on them is known. It binds only tables in memory.
+    `scoring` asks for a piece for each of a Dask collection's own partitions, so that results line up with it.
+    `beside` holds Dask series to read as further fields of a Dask data frame.
     """
 
     fields: tuple[str, ...]
@@ -59,6 +61,8 @@ class Request(NamedTuple):
     most_rows: int | None = None
     where: Any = None
     thread_rows: int | None = None
+    scoring: bool = False
+    beside: Mapping[str, Any] = {}
 
 
 class Layout(NamedTuple):
@@ -77,6 +81,8 @@ class Dataset:
     ----------
     named : whether the field names mean anything.
     stored : whether it is read from files, whose columns are vetted before use.
+    notices : what was decided in choosing the columns by default.
+    omissions : what was not read, whatever the columns.
     paths : the files and folders that it is read from, as (file system, path).
     geometry : JSON-ready facts for finding the feature dimension of other data; None for a table.
     dims, feature_dim, feature_coord : a grid's cell dimensions, and the one that holds the features.
@@ -91,6 +97,7 @@ class Dataset:
     parses_text = False
     passes = 0
     notices: tuple[str, ...] = ()
+    omissions: tuple[str, ...] = ()
     paths: Sequence[tuple[Any, str]] = ()
     geometry: dict[str, Any] | None = None
     dims: tuple[str, ...] = ()
@@ -108,7 +115,8 @@ class Dataset:
         raise NotImplementedError
 
     def notices_for(self, fields: Sequence[str]) -> tuple[str, ...]:
-        return ()
+        """What was lost, masked or assumed in reading these fields."""
+        return self.omissions
 
     def place_of(self, text: str) -> str:
         """Where a value is, for a message."""
@@ -142,7 +150,8 @@ def block_rows(row_bytes: int) -> int:
 
 
 def even_chunks(total: int, size: int) -> tuple[int, ...]:
-    return (size,) * (total // size) + ((total % size,) if total % size else ())
+    """No rows are one empty chunk."""
+    return (size,) * (total // size) + ((total % size,) if total % size or not total else ())
 
 
 def spans(start: int, stop: int, size: int) -> Iterator[range]:
@@ -183,13 +192,13 @@ def is_lazy(value: Any) -> bool:
 
 
 def digest_of(*values: Any) -> str:
-    """A hash of arrays' content, of Dask collections' graphs and of anything else's repr."""
+    """A hash of the content of arrays and Dask collections, and of anything else's repr."""
     digest = hashlib.sha256()
     for value in values:
         if is_lazy(value):
-            from dask.base import tokenize
+            from daskgmm.sources.lazy_digests import part_digests
 
-            digest.update(tokenize(value).encode())
+            digest.update(repr(part_digests(value, digest_of)).encode())
         elif hasattr(value, "__array__") or isinstance(value, list):
             array = np.atleast_1d(np.asarray(value))
             digest.update(f"{array.shape}{array.dtype}".encode())

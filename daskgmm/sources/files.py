@@ -1,5 +1,6 @@
 """Local and remote files: finding them, noticing that they changed, and naming them when reading fails."""
 
+import asyncio
 import os
 import re
 import zlib
@@ -14,6 +15,8 @@ from daskgmm.errors import InputError, RunError
 
 ABSENT = 0
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+_BUSY = (408, 429, 500, 502, 503, 504)
+_PAUSES = (0, 0.1, 0.5, 2, 5)  # Seconds before each attempt.
 _TRANSPORTS = ("aiohttp", "aiobotocore", "botocore", "fsspec", "gcsfs", "azure", "s3fs", "urllib3")
 
 
@@ -25,10 +28,24 @@ def redact(text: Any) -> str:
 
 def locate(url: Any, storage_options: dict[str, Any] | None = None) -> tuple[Any, str]:
     """The file system and the absolute path in it."""
+    options = dict(storage_options or {})
+    if re.match("https?://", os.fspath(url)):
+        options["client_kwargs"] = {"middlewares": (_retry_while_busy,), **options.get("client_kwargs", {})}
     try:
-        return fsspec.core.url_to_fs(os.fspath(url), **(storage_options or {}))
+        return fsspec.core.url_to_fs(os.fspath(url), **options)
     except (ImportError, ValueError) as error:
         raise InputError(f"cannot open {redact(url)}: {redact(error)}") from None
+
+
+async def _retry_while_busy(request: Any, send: Any) -> Any:
+    """An aiohttp middleware. fsspec would take a busy server's answer to mean that the file does not exist."""
+    for pause in _PAUSES:
+        await asyncio.sleep(pause)
+        response = await send(request)
+        if response.status not in _BUSY:
+            return response
+        response.release()
+    raise ConnectionError(f"the server answered {response.status} {len(_PAUSES)} times")
 
 
 def is_local(fs: Any) -> bool:
@@ -55,7 +72,10 @@ def current_stamp(fs: Any, path: str) -> int:
             return _local_stamp(os.stat(path))
         fs.invalidate_cache(path)
         return stamp_of(fs.info(path))
-    except (FileNotFoundError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError) as error:
+        cause = error.__cause__  # fsspec reports a web server that does not answer in the same way.
+        if is_web(fs) and isinstance(cause, Exception) and may_pass(cause) and not hasattr(cause, "status"):
+            raise explain(cause, File(fs, path, ABSENT)) from None
         return ABSENT
 
 

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from daskgmm.errors import InputError
 from daskgmm.sources.dataset import Batch, Dataset, Layout, Request, bundles, digest_of, leaf_rows
 from daskgmm.sources.files import File, is_local
-from daskgmm.sources.values import arrow_field
+from daskgmm.sources.values import arrow_field, vector_length
 
 _BUFFER_BYTES = 1 << 20
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0")
@@ -91,7 +91,7 @@ class ParquetData(Dataset):
             if name in footer.schema.names:
                 with _opened(file) as parquet:
                     for batch in parquet.iter_batches(64, columns=[name], use_threads=False):
-                        if len(batch[name].flatten()):
+                        if vector_length(batch[name]):
                             return batch[name]
         return pa.array([], self.schema.field(name).type)
 
@@ -161,20 +161,32 @@ class ParquetPiece:
             for batch in parquet.iter_batches(size, stretch.groups, stored, use_threads=False):
                 stretch.file.check()
                 expected -= len(batch)
-                yield batch if batch.schema.equals(self.schema) else self._conform(batch, stretch.keys)
+                yield batch if batch.schema.equals(self.schema) else self._conform(batch, stretch)
             if expected:
                 raise ValueError("its row groups do not hold the rows that its footer lists")
 
-    def _conform(self, batch: pa.RecordBatch, keys: dict[str, Any]) -> pa.RecordBatch:
+    def _conform(self, batch: pa.RecordBatch, stretch: Stretch) -> pa.RecordBatch:
+        keys = stretch.keys
         columns = [
             pa.repeat(pa.scalar(keys[column.name], column.type), len(batch))
             if column.name in keys
             else pa.nulls(len(batch))
             if pa.types.is_null(column.type)
-            else batch[column.name].cast(column.type, safe=False)
+            else _widened(batch[column.name], column, stretch.file)
             for column in self.schema
         ]
         return pa.record_batch(columns, schema=self.schema)
+
+
+def _widened(values: pa.Array, column: pa.Field, file: File) -> pa.Array:
+    """Floats may round, but whole numbers and times must not wrap."""
+    try:
+        return values.cast(column.type, safe=not pa.types.is_floating(getattr(column.type, "value_type", column.type)))
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"column {column.name!r} of {file.name} does not fit the {column.type} of other files ({error}): "
+            "write the files alike, or leave it out with --exclude"
+        ) from None
 
 
 @contextmanager
@@ -186,6 +198,7 @@ def _opened(file: File) -> Iterator[pq.ParquetFile]:
             pre_buffer=False,
             buffer_size=_BUFFER_BYTES,
             page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # Spark's 9999-12-31 would wrap in nanoseconds.
         )
 
 
@@ -203,15 +216,15 @@ def _metadata(file: File) -> pq.FileMetaData:
 
 
 def _read_footer(file: File) -> Footer:
-    with file.reading():
-        metadata = _metadata(file)
+    with _opened(file) as parquet:
+        metadata = parquet.metadata
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         filled = [group for group in groups if group.num_rows]
         constants = {}
         for index in range(metadata.num_columns if filled else 0):
             if (value := _only_value(group.column(index).statistics for group in filled)) is not None:
                 constants[filled[0].column(index).path_in_schema] = value
-        return Footer(metadata.schema.to_arrow_schema(), [group.num_rows for group in groups], constants)
+        return Footer(parquet.schema_arrow, [group.num_rows for group in groups], constants)
 
 
 def _only_value(statistics: Iterator[Any]) -> Any:
@@ -229,17 +242,21 @@ def _widest(*types: pa.DataType) -> pa.DataType:
     types = tuple(type.value_type if pa.types.is_dictionary(type) else type for type in types)
     if any(map(pa.types.is_floating, types)) and all(arrow_field("", type).kind == "number" for type in types):
         return pa.float64()
+    if pa.uint64() in types and any(map(pa.types.is_signed_integer, types)):
+        return pa.decimal128(20)  # No integer type holds both.
     return pa.unify_schemas([pa.schema({"": type}) for type in types], promote_options="permissive").field(0).type
 
 
 def _hive_keys(folders: Sequence[str], stored: Sequence[str]) -> dict[str, pa.Array]:
-    """Each `key=value` folder's value for every file, as numbers where all are."""
+    """Each `key=value` folder's value for every file, as numbers where all are and stay distinct."""
     found = [{unquote(k): unquote(v) for k, v in re.findall(r"([^/=]+)=([^/]*)", folder)} for folder in folders]
     keys = {}
     for key in dict.fromkeys(key for pairs in found for key in pairs if key not in stored):
         texts = [None if pairs.get(key) == "__HIVE_DEFAULT_PARTITION__" else pairs.get(key) for pairs in found]
         keys[key] = pa.array(texts, pa.string())
-        for type, pattern in ((pa.float64(), r"-?\d+(\.\d+)?"), (pa.int64(), r"-?\d{1,18}")):
+        for type, pattern in ((pa.float64(), r"-?\d{1,15}(\.\d+)?"), (pa.int64(), r"-?\d{1,18}")):
             if all(text is None or re.fullmatch(pattern, text) for text in texts):
-                keys[key] = pa.array(texts, pa.string()).cast(type)
+                numbers = pa.array(texts, pa.string()).cast(type)
+                if len(numbers.unique()) == len(set(texts)):
+                    keys[key] = numbers
     return keys

@@ -4,17 +4,39 @@ import os
 import posixpath
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from daskgmm.errors import InputError, RunError
 from daskgmm.sources.dataset import Dataset
 from daskgmm.sources.files import ZARR_MARKERS, File, current_stamp, is_local, locate, may_pass, redact, stamps_under
+from daskgmm.sources.lakes import refuse_lake_above, refuse_lake_among
 from daskgmm.sources.options import Options
-from daskgmm.text import listing
+from daskgmm.text import counted, listing
 
-_TEXT = re.compile(r"\.(csv|tsv|txt|tab|dat|data)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
+_COMPRESSED = r"(\.(gz|gzip|bz2|xz|zst|zstd))?$"
+_TEXT = re.compile(rf"\.(csv|tsv|txt|tab|dat|data){_COMPRESSED}", re.IGNORECASE)
+_CSV = re.compile(r"\.[ct]sv(\.(gz|gzip|bz2|xz|zst|zstd|zip|7z|lz4|br|snappy|deflate))?$", re.IGNORECASE)
 _PARQUET = re.compile(r"(\.(parquet|parq|pq)|/[^./]*\d[^./]*)$", re.IGNORECASE)  # Hive's files have no suffix.
+_NOTES = re.compile(r"/(readme|licen[cs]e)(\.\w+)?$|\.md$", re.IGNORECASE)
+_LEFTOVER = re.compile(r"(~|\.(bak|old|orig|tmp|part|crdownload|inprogress))$", re.IGNORECASE)
 _MAGIC = {b"PAR1": "parquet", b"\x93NUM": "npy", b"PK\x03\x04": "zip"}
+
+
+class Found(NamedTuple):
+    """What some paths mean.
+
+    Attributes
+    ----------
+    files : the data files, in order.
+    folders : each file's folder below the path given.
+    matches : the files and folders that were named or that a glob matched, as (file system, path).
+    others : the files in those folders that are not data.
+    """
+
+    files: list[File]
+    folders: list[str]
+    matches: list[tuple[Any, str]]
+    others: list[str]
 
 
 def open_paths(urls: Sequence[Any], options: Options) -> Dataset:
@@ -40,13 +62,17 @@ def _open(name: str, urls: list[str], options: Options) -> Dataset:
             if len(urls) > 1:
                 raise InputError(f"{redact(url)} is a Zarr store: give one at a time, or join them with xarray")
             return _open_zarr(name, fs, path.rstrip("/"), options)
-    found = [pair for url, place in zip(urls, places, strict=True) for pair in _list(redact(url), *place)]
-    files, folders = [file for file, _ in found], [folder for _, folder in found]
+    found = Found([], [], [], [])
+    for url, (fs, path) in zip(urls, places, strict=True):
+        _add(found, redact(url), fs, path)
+    files, folders, matches, others = found
     kinds = {_kind(file) for file in {posixpath.splitext(file.path)[1]: file for file in files[::-1]}.values()}
     dataset: Dataset
     if kinds == {"parquet"}:
         from daskgmm.sources.parquet import ParquetData
 
+        if places != [(files[0].fs, files[0].path)]:  # One file by its name is just that file.
+            refuse_lake_above(name, matches)
         dataset = ParquetData(name, files, folders)
     elif kinds == {"text"}:
         from daskgmm.sources.csv_files import CsvData
@@ -54,7 +80,8 @@ def _open(name: str, urls: list[str], options: Options) -> Dataset:
         dataset = CsvData(name, files, folders, options.missing_values)
     elif len(files) > 1:
         raise InputError(
-            f"{name} matches {' and '.join(sorted(kinds))} files: give only Parquet files or only CSV files"
+            f"{name} matches {' and '.join(sorted(kinds))} files: give only Parquet files or only CSV files, "
+            "with a glob such as '*.parquet'"
         )
     elif kinds == {"npy"}:
         from daskgmm.sources.grid_objects import NpyArray, open_array
@@ -65,6 +92,10 @@ def _open(name: str, urls: list[str], options: Options) -> Dataset:
         return _open_zarr(name, files[0].fs, files[0].path, options)
     else:
         raise InputError(f"{name} is a zip file on another machine: download it, or unzip it there")
+    if others:
+        dataset.omissions = (
+            f"Left out {counted(len(others), 'file')} of another kind in {name}: {listing(others, 5)}.",
+        )
     dataset.paths = [*places, *((file.fs, file.path) for file in files)]
     return dataset
 
@@ -83,45 +114,63 @@ def _open_zarr(name: str, fs: Any, path: str, options: Options) -> Dataset:
     return dataset
 
 
-def _list(name: str, fs: Any, path: str) -> list[tuple[File, str]]:
-    """The data files in natural order, each with its folder below the path given."""
+def _add(found: Found, name: str, fs: Any, path: str) -> None:
+    """Add the data files of one path, in natural order."""
     if fs.isfile(path):
-        return [(File(fs, path, current_stamp(fs, path)), "")]
+        found.files.append(File(fs, path, current_stamp(fs, path)))
+        found.folders.append("")
+        found.matches.append((fs, path))
+        return
     if fs.isdir(path):
-        root, stamps = path.rstrip("/"), _list_folder(name, fs, path.rstrip("/"))
+        root = path.rstrip("/")
+        stamps = _list_folder(found, name, fs, root)
+        found.matches.append((fs, root))
     elif wildcard := re.search(r"[*?[]", path):
-        root, stamps = path[: wildcard.start()].rpartition("/")[0], {}
+        root = path[: wildcard.start()].rpartition("/")[0]
+        stamps = {}
         for match, info in fs.glob(path, detail=True).items():
             if _hidden(inside := match[len(root) + 1 :]):
                 continue
+            found.matches.append((fs, match))
             if info["type"] != "file" and fs.isdir(match):
-                stamps |= {f"{inside}/{key}": stamp for key, stamp in _list_folder(name, fs, match).items()}
+                stamps |= {f"{inside}/{key}": stamp for key, stamp in _list_folder(found, name, fs, match).items()}
             else:
                 stamps[inside] = current_stamp(fs, match)
     else:
         raise InputError(f"{name} does not exist: check the path")
     if not stamps:
         raise InputError(f"{name} holds no Parquet or CSV files and is not a finished Zarr store: check the path")
-    return [(File(fs, f"{root}/{key}", stamps[key]), posixpath.dirname(key)) for key in sorted(stamps, key=_natural)]
+    for key in sorted(stamps, key=_natural):
+        found.files.append(File(fs, f"{root}/{key}", stamps[key]))
+        found.folders.append(posixpath.dirname(key))
 
 
-def _list_folder(name: str, fs: Any, folder: str) -> dict[str, int]:
+def _list_folder(found: Found, name: str, fs: Any, folder: str) -> dict[str, int]:
+    """The stamps of the data files. Parquet goes by many suffixes, so a file with a strange one is looked into."""
     stamps = stamps_under(fs, folder)
-    if any(key.startswith(("_delta_log/", ".hoodie/")) or key.endswith(".metadata.json") for key in stamps):
-        raise InputError(
-            f"{name} is a Delta, Hudi or Iceberg table, whose files hold deleted rows too: export it first"
-        )
+    refuse_lake_among(name, stamps)
     if stores := sorted(
         posixpath.dirname(key) for key in stamps if posixpath.basename(key) in ZARR_MARKERS and not _hidden(key)
     ):
         raise InputError(f"{name} is not itself a Zarr store: give the path of one, such as {folder}/{stores[0]}")
-    visible = [key for key in stamps if not _hidden(key)]
-    keys = [key for key in visible if _PARQUET.search(f"/{key}")] or [key for key in visible if _TEXT.search(key)]
+    visible = [key for key in stamps if not (_hidden(key) or _NOTES.search(f"/{key}"))]
+    parquet = {key for key in visible if _is_parquet(File(fs, f"{folder}/{key}", stamps[key]))}
+    # Beside Parquet, a .txt or a .dat is more likely notes than rows.
+    keys = parquet.union(filter((_CSV if parquet else _TEXT).search, visible), filter(_CSV.search, visible))
+    found.others.extend(sorted(set(visible) - keys))
     return {key: stamps[key] for key in keys}
 
 
+def _is_parquet(file: File) -> bool:
+    if _PARQUET.search(file.path):
+        return True
+    return not (_CSV.search(file.path) or _LEFTOVER.search(file.path)) and _head(file) == b"PAR1"
+
+
 def _hidden(path: str) -> bool:
-    """Markers, checksums and the leftovers of unfinished jobs."""
+    """Markers, checksums and the leftovers of unfinished jobs. Hadoop and object stores mark folders with files."""
+    if not path or path.endswith(("/", "_$folder$")):
+        return True
     return any(part.startswith(("_", ".")) and "=" not in part for part in path.split("/"))
 
 
@@ -129,10 +178,14 @@ def _natural(path: str) -> list[Any]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path))]
 
 
+def _head(file: File) -> bytes:
+    with file.reading(), file.fs.open(file.path, "rb", cache_type="none") as handle:
+        return handle.read(4)
+
+
 def _kind(file: File) -> str:
     path = file.path.partition("?")[0]
-    with file.reading(), file.fs.open(file.path, "rb", cache_type="none") as handle:
-        head = handle.read(4)
+    head = _head(file)
     if not head:
         raise InputError(f"{file.name} is empty: check the path, or write it again")
     if head in _MAGIC and not path.lower().endswith((".xlsx", ".npz", ".ods")):

@@ -6,10 +6,14 @@ import shutil
 import socket
 import tempfile
 import weakref
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from uuid import uuid4
 
 from filelock import FileLock
+
+from daskgmm.sources.dataset import Batch, Layout, Piece
 
 
 class Scratch:
@@ -31,8 +35,21 @@ class Scratch:
         os.mkdir(self.path, 0o700)
         weakref.finalize(self, _remove, self.path, lock, os.getpid())
 
+    def kept_by(self, layout: Layout) -> Layout:
+        """Pieces that keep the folder for as long as a lazy result may read them."""
+        return layout._replace(pieces=[_Keeping(piece, self) for piece in layout.pieces])
+
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return (tuple, ())  # A worker does not own the folder.
+
+
+@dataclass(frozen=True, eq=False)
+class _Keeping:
+    piece: Piece
+    scratch: Scratch
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        return self.piece.batches(size)
 
 
 def _lock(path: str) -> FileLock:

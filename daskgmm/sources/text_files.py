@@ -20,9 +20,11 @@ _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 # These check lengths and checksums. DuckDB's own read a damaged file without complaint.
 _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
     "gz": gzip.open,
+    "gzip": gzip.open,
     "bz2": bz2.open,
     "xz": lzma.open,
     "zst": lambda raw: pa.CompressedInputStream(raw, "zstd"),
+    "zstd": lambda raw: pa.CompressedInputStream(raw, "zstd"),
 }
 
 

@@ -25,18 +25,45 @@ def arrow_field(name: str, type: Any, sample: Any = None) -> Field:
         return Field(name, "text")
     if types.is_temporal(type):
         return Field(name, "date")
-    if sample and (types.is_list(type) or types.is_large_list(type) or types.is_fixed_size_list(type)):
-        item = arrow_field(name, type.value_type)
-        width = item.kind == "number" and (getattr(type, "list_size", None) or _longest(sample()))
+    if sample and (_is_vector(type) or _is_list(type)):
+        item = arrow_field(name, (type["values"].type if _is_vector(type) else type).value_type)
+        width = item.kind == "number" and (getattr(type, "list_size", None) or vector_length(sample()))
         if width:
             return item._replace(parts=tuple(f"{name}[{index}]" for index in range(width)))
     return Field(name, "other")
 
 
-def _longest(lists: Any) -> int:
+def _is_list(type: Any) -> bool:
+    import pyarrow as pa
+
+    return pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type)
+
+
+def _is_vector(type: Any) -> bool:
+    """Spark ML's vector. A dense one has only `values`, and a sparse one has its `size` and their `indices` too."""
+    names = {type.field(index).name for index in range(type.num_fields)}
+    return names == {"type", "size", "indices", "values"} and _is_list(type["values"].type)
+
+
+def vector_length(values: Any) -> int:
+    """The longest of some lists or vectors."""
+    return int(_lengths(values).max(initial=0))
+
+
+def _lengths(values: Any) -> np.ndarray:
+    import pyarrow as pa
     import pyarrow.compute as pc
 
-    return pc.max(pc.list_value_length(lists)).as_py() or 0
+    if not _is_vector(values.type):
+        return np.asarray(pc.list_value_length(values).fill_null(0))
+    sizes = pc.struct_field(values, "size").cast(pa.int64()).fill_null(0)
+    return np.where(_is_sparse(values), sizes, _lengths(pc.struct_field(values, "values")))
+
+
+def _is_sparse(vectors: Any) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    return np.asarray(pc.equal(pc.struct_field(vectors, "type"), 0).fill_null(False))
 
 
 def to_numpy(values: Any, field: Field) -> np.ndarray:
@@ -61,20 +88,36 @@ def _flat_numbers(values: Any) -> np.ndarray:
 
 
 def _list_numbers(lists: Any, field: Field) -> np.ndarray:
-    import pyarrow.compute as pc
-
     width = len(field.features)
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    if lists.null_count == len(lists):  # A frame's partition with no list in it has no list type either.
+        return np.full((len(lists), width), np.nan)
+    lengths = _lengths(lists)
     if (ragged := lengths[(lengths != width) & (lengths != 0)]).size:
         raise InputError(
             f"column {field.name!r} holds lists of {ragged[0]} and of {width} numbers: "
             "give them one length, or leave it out with --exclude"
         )
+    if _is_vector(lists.type):
+        return _vector_numbers(lists, field)
     present = _flat_numbers(lists.flatten()).reshape(-1, width)
     if len(present) == len(lists):
         return present
     rows = np.full((len(lists), width), np.nan, np.promote_types(present.dtype, np.float32))
     rows[lengths > 0] = present
+    return rows
+
+
+def _vector_numbers(vectors: Any, field: Field) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    sparse = _is_sparse(vectors)
+    values = pc.struct_field(vectors, "values")
+    rows = np.zeros((len(vectors), len(field.features)))
+    rows[~sparse] = _list_numbers(values.filter(~sparse), field)
+    if sparse.any():
+        indices = pc.struct_field(vectors, "indices").filter(sparse)
+        owners = np.repeat(np.flatnonzero(sparse), _lengths(indices))
+        rows[owners, indices.flatten().to_numpy()] = _flat_numbers(values.filter(sparse).flatten())
     return rows
 
 

@@ -3,6 +3,7 @@
 import posixpath
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -11,8 +12,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from daskgmm.errors import InputError
+from daskgmm.sources.cf import Encoding
 from daskgmm.sources.dataset import Region, digest_of
-from daskgmm.sources.files import ABSENT, File, current_stamp, explain, is_local, may_pass, shown, stamps_under
+from daskgmm.sources.files import ABSENT, File, current_stamp, explain, is_local, is_web, may_pass, shown, stamps_under
 from daskgmm.sources.tiles import extent
 from daskgmm.sources.zarr_chunks import ChunkFormat
 
@@ -26,16 +28,16 @@ class Home(NamedTuple):
 
 
 class StoredArray:
-    """A Zarr array as it was when opened. `encoding` holds its CF attributes."""
+    """A Zarr array as it was when opened."""
 
-    def __init__(self, array: Any, home: Home | None, encoding: dict[str, Any]) -> None:
+    def __init__(self, array: Any, home: Home | None, encoding: Encoding) -> None:
         self.array, self.home, self.encoding = array, home, encoding
         self.shape, self.chunks = array.shape, array.chunks
         self.format = ChunkFormat.of(array) if home and is_local(home.fs) and not home.zipped else None
-        self.dtype = _decode(np.zeros(1, array.dtype), encoding).dtype if encoding else array.dtype
+        self.dtype = encoding.decode(np.zeros(1, array.dtype)).dtype
 
     @classmethod
-    def dated(cls, array: Any, home: Home | None, encoding: dict[str, Any]) -> Self | None:
+    def dated(cls, array: Any, home: Home | None, encoding: Encoding) -> Self | None:
         """None when the calendar is one that NumPy's dates cannot hold; the values then stay numbers."""
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -52,11 +54,17 @@ class StoredArray:
         counts = [-(-size // step) for size, step in zip(self.shape, self.array.shards or self.chunks, strict=True)]
         if self.home.zipped:
             return np.broadcast_to(np.uint32(current_stamp(self.home.fs, self.home.root)), counts)
-        found = stamps_under(self.home.fs, posixpath.join(self.home.root, self.array.path).rstrip("/"))
-        if not found:  # Plain web servers list nothing.
-            return None
+        fs = self.home.fs
+        folder = posixpath.join(self.home.root, self.array.path).rstrip("/")
         keys = map(self.array.metadata.encode_chunk_key, product(*map(range, counts)))
-        return np.array([found.get(key, ABSENT) for key in keys], np.uint32).reshape(counts)
+        if is_web(fs):  # A web server's listing, if it has one, says nothing of the files.
+            with ThreadPoolExecutor(16) as pool:
+                stamps = list(pool.map(lambda key: current_stamp(fs, f"{folder}/{key}"), keys))
+        elif found := stamps_under(fs, folder):
+            stamps = [found.get(key, ABSENT) for key in keys]
+        else:
+            return None
+        return np.array(stamps, np.uint32).reshape(counts)
 
     def __getitem__(self, region: Region) -> "Window":
         region = tuple(slice(*part.indices(size)[:2]) for part, size in zip(region, self.shape, strict=True))
@@ -68,16 +76,20 @@ class StoredArray:
         return np.asarray(self[(slice(None),) * len(self.shape)])
 
     def notices(self) -> Iterator[str]:
-        if self.home and self.stamps is not None and (absent := np.count_nonzero(self.stamps == ABSENT)):
+        name = "the Zarr array"
+        if self.home:
             name = shown(self.home.fs, posixpath.join(self.home.root, self.array.path).rstrip("/"))
+        if self.stamps is not None and (absent := np.count_nonzero(self.stamps == ABSENT)):
             yield (
                 f"{absent:,} of the {self.stamps.size:,} chunks of {name} are absent and read as "
                 f"{self.array.fill_value}: right if they held nothing else, wrong if the store is incomplete."
             )
+        yield from self.encoding.notices(name)
 
     def digest(self) -> str:
-        if self.stamps is not None:
-            return digest_of(self.stamps, self.shape, self.chunks, str(self.array.fill_value), self.encoding)
+        # A web server may give only a file's size, which a rewrite can leave the same.
+        if self.home and self.stamps is not None and not is_web(self.home.fs):
+            return digest_of(self.stamps, self.shape, self.chunks, str(self.array.fill_value), self.encoding.attrs)
         rest, step = (slice(None),) * (len(self.shape) - 1), self.chunks[0]
         return digest_of(*(self[(slice(start, start + step), *rest)] for start in range(0, self.shape[0], step)))
 
@@ -87,13 +99,13 @@ class Window:
     array: Any
     home: Home | None
     format: ChunkFormat | None
-    encoding: dict[str, Any]
+    encoding: Encoding
     region: Region
     stamps: np.ndarray | None
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         values = self._through_zarr() if self.format is None else self._directly(self.format)
-        return _decode(values, self.encoding) if self.encoding else values
+        return self.encoding.decode(values)
 
     def _directly(self, format: ChunkFormat) -> np.ndarray:
         shape = extent(self.region)
@@ -152,10 +164,3 @@ class Window:
 
 def _touched(region: Region, steps: tuple[int, ...]) -> list[range]:
     return [range(part.start // step, -(-part.stop // step)) for part, step in zip(region, steps, strict=True)]
-
-
-def _decode(values: np.ndarray, encoding: dict[str, Any]) -> np.ndarray:
-    import xarray as xr
-
-    encoded = xr.Dataset({"values": ([f"dim_{axis}" for axis in range(values.ndim)], values, encoding)})
-    return xr.decode_cf(encoded, decode_timedelta=False)["values"].values

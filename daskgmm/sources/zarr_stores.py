@@ -1,27 +1,22 @@
 """Zarr arrays and groups as grids, with CF encodings decoded as xarray does."""
 
-import base64
-import math
 import os
-import struct
 import warnings
 from typing import Any
 
-import numpy as np
 import zarr
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from fsspec.implementations.local import LocalFileSystem
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from daskgmm.errors import InputError
+from daskgmm.sources.cf import Encoding, split_attributes
 from daskgmm.sources.files import ZARR_MARKERS, File, current_stamp, is_local
 from daskgmm.sources.grid_objects import open_array
 from daskgmm.sources.grids import GridData, Variable, anonymous_dims
 from daskgmm.sources.options import Options
 from daskgmm.sources.zarr_arrays import Home, StoredArray
 from daskgmm.text import listing
-
-_CF = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
 def store_at(fs: Any, path: str, read_only: bool = False) -> Any:
@@ -87,27 +82,10 @@ def _dims(array: Any) -> tuple[str, ...]:
 
 
 def _variable(array: Any, home: Home | None, coordinate: bool) -> Variable:
-    attrs = dict(array.attrs)
-    if attrs.pop("_ARRAY_DIMENSIONS", None) is not None and array.metadata.zarr_format == 2:
-        attrs["_FillValue"] = array.fill_value  # Only in xarray's version 2 stores is the fill value a mask.
-    if isinstance(attrs.get("_FillValue"), str) and array.dtype.kind == "f":
-        attrs["_FillValue"] = _decode_fill(attrs["_FillValue"])
-    encoding = {key: attrs.pop(key) for key in _CF if key in attrs}
-    encoding = {key: value for key, value in encoding.items() if value is not None and not _is_nan(value)}
-    if array.dtype.kind not in "iuf":
-        encoding = {}
+    encoding, attrs = split_attributes(array, coordinate)
     if " since " in str(attrs.get("units")):
         dates = {key: attrs[key] for key in ("units", "calendar") if key in attrs}
-        if (stored := StoredArray.dated(array, home, encoding | dates)) is not None:
+        if (stored := StoredArray.dated(array, home, Encoding(encoding.attrs | dates))) is not None:
             return Variable(_dims(array), stored, {k: v for k, v in attrs.items() if k not in dates}, coordinate)
     attrs.pop("coordinates", None)
     return Variable(_dims(array), StoredArray(array, home, encoding), attrs, coordinate)
-
-
-def _decode_fill(text: str) -> float:
-    """xarray writes a float's eight bytes in base 64; other programs write "NaN"."""
-    return struct.unpack("<d", base64.b64decode(text))[0] if text.endswith("=") else float(text)
-
-
-def _is_nan(value: Any) -> bool:
-    return isinstance(value, float | np.floating) and math.isnan(value)

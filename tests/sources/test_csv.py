@@ -65,6 +65,11 @@ CLEAN = "a,b,name\n1.5,2,x\n2.5,,y\n4,7,z\n"
         CLEAN.replace("x\n", '"two\nlines, one ""quote"""\n'),
         CLEAN.replace("x\n", '"a \\"quote\\""\n'),
         CLEAN.replace("x\n", '"C:\\"\n'),
+        CLEAN.replace("x\n", "x\0\n"),
+        CLEAN.replace("x\n", "x" * 140_000 + "\n"),
+        "a,b,name\n1.5,2,p;q;r;s\n2.5,,p;q;r;s\n4,7,p;q;r;s\n",
+        "Survey of,the spring,of 2020\n\n" + CLEAN,
+        CLEAN.replace("\n", "\r\r\n"),
         "name,a,b\n#1,1.5,2\n#2 or so,2.5,\nz,4,7\n",
         "a,b\n1.5,2,\n2.5,,\n4,7,\n",
         '"a" "b" "name"\n"1" 1.5 2 "x, or y"\n"2" 2.5 NA "y"\n"3" 4 7 NA\n',
@@ -210,6 +215,11 @@ def test_skipped_titles_are_counted(saved):
     assert "Skipped 2 title lines" in source.notices[0]
 
 
+def test_a_header_that_could_be_data_is_named(saved):
+    source = open_data(saved("mass,400,410\n1.5,2,3\n2.5,4,1\n"), columns="*")
+    assert (source.features.names, source.notices[0][:10]) == (("mass", "400", "410"), "Line 1 of ")
+
+
 def test_a_class_may_be_named_na(saved, read):
     path = saved("a,region\n1,EU\nNA,EU\n2,NA\n3,\n")
     source = open_data(path, labels="region")
@@ -217,6 +227,11 @@ def test_a_class_may_be_named_na(saved, read):
     assert "'NA' on line" in source.notices[-1]
     assert read(open_data(path, labels="region", missing_value="NA")).classes == ("EU",)
     assert kept(saved('"a","region"\n1,"EU"\n2,"NA"\n3,NA\n', "r.csv"), "region") == ["EU", "NA", None]
+
+
+def test_spaces_around_text_stay_only_if_quoted(saved):
+    assert kept(saved("a, name\n1, x \n"), "name") == ["x"]
+    assert kept(saved('"a","name"\n1,"x "\n', "r.csv"), "name") == ["x "]
 
 
 def test_zero_padded_columns_are_numbers_only_when_named(saved, tmp_path, read):
@@ -253,6 +268,7 @@ def test_dates_in_doubt_are_named_when_used(saved):
         ("10:30:00", datetime.time(10, 30)),
         ("2024-01-31T10:00:00+01:00", datetime.datetime(2024, 1, 31, 9, tzinfo=datetime.UTC)),
         ("9999-12-31 10:00", datetime.datetime(9999, 12, 31, 10)),
+        ("2024-01-31 10:00:00 UTC", datetime.datetime(2024, 1, 31, 10)),
         ("31/02/2024", "31/02/2024"),
         ("0x1F", "0x1F"),
     ],

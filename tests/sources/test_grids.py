@@ -1,6 +1,7 @@
 import pickle
 import shutil
 
+import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -157,3 +158,62 @@ def test_a_truncated_npy_is_named(tmp_path, read):
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(InputError, match=r"a\.npy is corrupt"):
         read(open_data(path))
+
+
+NAN = np.nan
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill", "attrs", "expected", "notice"),
+    [
+        ("f8", None, {"_FillValue": -99.0}, [NAN, 0, 5, 90], None),
+        ("f8", 0, {"_FillValue": -99.0}, [NAN, 0, 5, 90], None),
+        ("f8", NAN, {"_FillValue": -99.0}, [NAN, 0, 5, 90], None),
+        ("i2", 0, {}, [-99, NAN, 5, 90], "because its fill_value is 0"),
+        ("f4", None, {"valid_range": [0, 5]}, [NAN, 0, 5, NAN], "valid range, 0 to 5"),
+        ("i2", None, {"valid_min": 0}, [NAN, 0, 5, 90], "valid range"),
+        ("i2", None, {"valid_range": [0, 50], "scale_factor": 0.5}, [NAN, 0, 2.5, NAN], "valid range"),
+        ("i2", None, {"valid_range": [0.0, 50.0], "scale_factor": 0.5}, [NAN, 0, 2.5, 45], "valid range"),
+        ("i1", None, {"valid_range": [1, -6], "_Unsigned": "true"}, [157, NAN, 5, 90], "valid range"),
+    ],
+)
+def test_what_a_store_declares_a_gap(dtype, fill, attrs, expected, notice, tmp_path, read):
+    group = zarr.create_group(tmp_path / "a.zarr", zarr_format=2)
+    values = np.array([-99, 0, 5, 90], dtype)
+    group.create_array("x", data=values, fill_value=fill, attributes={**attrs, "_ARRAY_DIMENSIONS": ["n"]})
+    source = open_data(tmp_path / "a.zarr", columns="x")
+    assert_array_equal(read(source).rows[:, 0], expected)
+    assert [notice in said for said in source.notices] == ([True] if notice else [])
+
+
+@pytest.mark.parametrize("days", [[0, 100_000], [0.1234567, 100_000.7654321]])
+def test_a_time_axis_past_2262(days, tmp_path, read):
+    time = ("time", days, {"units": "days since 2000-01-01", "calendar": "standard"})
+    xr.Dataset({"x": (("time", "n"), [[1.0], [2.0]])}, {"time": time}).to_zarr(tmp_path / "a.zarr", consolidated=False)
+    source = open_data(tmp_path / "a.zarr", columns="x", where="time > '2270-01-01'")
+    assert read(source).rows.tolist() == [[2]]
+    assert str(source.grid.coords["time"].values[1]).startswith("2273-10-16")
+
+
+def test_levels_with_no_values_are_left_out(ocean, tmp_path):
+    ocean.temp[:, 1] = ocean.temp[:, 3] = np.nan
+    ocean.temp[-1, 1, -1, -1] = 4
+    ocean.to_zarr(tmp_path / "a.zarr", consolidated=False)
+    for data in (tmp_path / "a.zarr", ocean, ocean.chunk(time=1)):
+        source = open_data(data, columns="temp", feature_dim="depth")
+        assert source.features.names == ("temp[depth=0]", "temp[depth=10]", "temp[depth=20]")
+        assert source.notices[0] == "Left out, having no values: temp[depth=50]."
+    assert len(open_data(ocean, columns=["temp[depth=0]", "temp[depth=50]"], feature_dim="depth").features) == 2
+
+
+def test_the_fingerprint_of_a_lazy_array_follows_its_store(tmp_path):
+    xr.Dataset({"x": (("row", "feature"), np.ones((6, 2)))}).chunk(row=3).to_zarr(tmp_path, consolidated=False)
+
+    def fingerprints():
+        lazy = da.from_zarr(tmp_path / "x"), xr.open_zarr(tmp_path, consolidated=False)
+        return [open_data(data).fingerprint()["data"] for data in lazy]
+
+    before = fingerprints()
+    assert fingerprints() == before
+    zarr.open_array(tmp_path / "x")[5, 1] = 2
+    assert not set(fingerprints()) & set(before)

@@ -1,3 +1,4 @@
+import datetime
 import pickle
 from decimal import Decimal
 
@@ -155,3 +156,77 @@ def test_bad_paths(made, opened, message, tmp_path):
     with pytest.raises(InputError, match=message):
         open_data(tmp_path / opened)
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_every_parquet_file_in_a_folder_is_read_and_other_files_are_named(tmp_path, read):
+    for index, name in enumerate(["a.parquet", "b.parquet.gzip", "c.pqt", "day=1/d.PARQUET", "a.parquet.bak"]):
+        write(tmp_path / name, {"x": [float(index)]})
+    (tmp_path / "day=1_$folder$").touch()
+    (tmp_path / "notes.txt").write_text("x\n9\n")
+    source = open_data(tmp_path, columns="x")
+    assert read(source).rows[:, 0].tolist() == [0, 1, 2, 3]
+    assert source.notices == (f"Left out 2 files of another kind in {tmp_path}: a.parquet.bak, notes.txt.",)
+    assert open_data(tmp_path / "day=1*", columns="x").n_rows == 1
+
+
+@pytest.mark.parametrize(("first", "second"), [("a.parquet", "b.csv"), ("a.csv", "b.csv.zip")])
+def test_a_folder_of_two_formats_is_refused(first, second, tmp_path):
+    frame = pd.DataFrame({"x": [1.5, 2.5]})
+    for name in (first, second):
+        (frame.to_csv if "csv" in name else frame.to_parquet)(tmp_path / name, index=False)
+    with pytest.raises(InputError, match="only Parquet files or only CSV files"):
+        open_data(tmp_path)
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/hoodie.properties", "metadata/v1.metadata.json"])
+def test_no_way_into_a_table_with_superseded_files(log, tmp_path):
+    files = [write(tmp_path / f"lake/t/data/day=1/{name}.parquet", {"x": [1.5, 2]}) for name in ("old", "new")]
+    (tmp_path / "lake/t" / log).parent.mkdir()
+    (tmp_path / "lake/t" / log).write_text("{}")
+    ways = ["lake", "lake/t/data", "lake/t/data/day=1", "lake/*/*/*/*.parquet", "lake/t/data/day=*"]
+    for data in [files, *(tmp_path / way for way in ways)]:
+        with pytest.raises(InputError, match="Delta, Hudi or Iceberg"):
+            open_data(data)
+    assert open_data(files[1]).n_rows == 2
+    assert open_data(write(tmp_path / "lake/export/a.parquet", {"x": [1.5, 2]}).parent).n_rows == 2
+
+
+def kept_column(data, name):
+    source = open_data(data, columns="x", keep=name)
+    return [value for part in source.partitions for block in part.read() for value in block.kept[0].to_pylist()]
+
+
+def test_sparks_timestamps_reach_the_year_9999(tmp_path):
+    ends = [datetime.datetime(2020, 1, 1), datetime.datetime(9999, 12, 31)]
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    assert kept_column(write(tmp_path / "a.parquet", {"x": [1.5, 2], "end": ends}, **options), "end") == ends
+    write(tmp_path / "b.parquet", {"x": [1.5], "end": pa.array([1], pa.timestamp("ns"))})
+    with pytest.raises(InputError, match=r"'end' of .*a\.parquet does not fit"):
+        kept_column(tmp_path, "end")
+
+
+def test_signed_and_unsigned_files_do_not_wrap(tmp_path, read):
+    write(tmp_path / "1.parquet", {"x": [1.5], "n": pa.array([2**64 - 1], pa.uint64())})
+    write(tmp_path / "2.parquet", {"x": [2.5], "n": [-1]})
+    assert kept_column(tmp_path, "n") == [2**64 - 1, -1]
+    assert read(open_data(tmp_path, columns="n")).rows[:, 0].tolist() == [2.0**64, -1]
+
+
+@pytest.mark.parametrize(
+    ("texts", "values"), [(["1.1", "1.10"], None), (["07", "7"], None), (["9" * 20], None), (["06", "07"], [6, 7])]
+)
+def test_hive_keys_stay_distinct(texts, values, tmp_path):
+    for text in texts:
+        write(tmp_path / f"key={text}/a.parquet", {"x": [1.5]})
+    assert kept_column(tmp_path, "key") == (values or texts)
+
+
+def test_sparks_vectors_dense_and_sparse(tmp_path, read):
+    vectors = [
+        None,
+        {"type": 0, "size": 3, "indices": [2], "values": [7.0]},
+        {"type": 1, "size": None, "indices": None, "values": [1.0, 2, 3]},
+        {"type": 0, "size": 3, "indices": [], "values": []},
+    ]
+    source = open_data(write(tmp_path / "a.parquet", {"features": vectors}))
+    assert_array_equal(read(source).rows, [[np.nan] * 3, [0, 0, 7], [1, 2, 3], [0, 0, 0]])
