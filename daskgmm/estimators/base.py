@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from daskgmm.fitting.diagnostics import not_converged
 from daskgmm.fitting.events import Listener
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.settings import Settings, Shape
+from daskgmm.inference.domain import warn_outside, with_count
 from daskgmm.inference.scoring import Scorer
 from daskgmm.kernels.devices import require_device
 from daskgmm.model.block import Block
@@ -151,7 +153,11 @@ class FittedMixture(BaseEstimator):
         require_device(self.device)
         model = self._model
         thread_rows = max(int(_THREAD_SECONDS / Shape.of(model.mixture).row_seconds(len(model.features))), 128)
-        return open_for_model(X, model.features, who=type(self).__name__, thread_rows=thread_rows, **options)
+        who = type(self).__name__
+        source = open_for_model(X, model.features, who=who, thread_rows=thread_rows, scoring=True, **options)
+        for notice in source.notices:
+            warnings.warn(notice, stacklevel=4)
+        return source
 
     def _column(self, name: str, **asked: Any) -> Column:
         asked = {"components": False, "densities": False, **asked}
@@ -162,7 +168,9 @@ class FittedMixture(BaseEstimator):
 
     def _total(self, source: Source, function: Callable[[Block], np.ndarray]) -> np.ndarray:
         with Reader(source, client=None if source.in_memory else active_client(), cache=False) as reader:
-            return reader.reduce(function, "score")
+            totals = reader.reduce(partial(with_count, function, source.features), "score")
+        warn_outside(int(totals[-1]))
+        return totals[:-1]
 
     def predict_proba(self, X: Any) -> Any:
         """Each row's probability of each component, or of each class; NaN for a row with nothing observed."""

@@ -10,6 +10,7 @@ from uuid import uuid4
 import numpy as np
 
 from daskgmm.engine.threads import serial_blas, thread_map
+from daskgmm.inference.domain import Counting, warn_outside
 from daskgmm.model.block import Block
 from daskgmm.model.features import Features
 from daskgmm.sources.dataset import Region, is_a, is_lazy, regions
@@ -29,6 +30,15 @@ def apply_to(X: Any, source: Source, function: PerRow) -> Any:
     Rows that `where` leaves out are absent, or on a grid are NaN or -1.
     """
     origin = X.origin if isinstance(X, Source) else X
+    # A lazy result can warn only as it is computed, a block at a time.
+    counts: list[int] = []
+    report = counts.append if source.in_memory else warn_outside
+    results = _apply(origin, source, Counting(function, source.features, report))
+    warn_outside(sum(counts))
+    return results
+
+
+def _apply(origin: Any, source: Source, function: PerRow) -> Any:
     if is_a(origin, "xarray", "DataArray", "Dataset"):
         return _labelled(origin, source, _on_grid(source, function), "component")
     if source.in_memory:
@@ -46,8 +56,14 @@ def fill_gaps(X: Any, source: Source, function: PerRow) -> Any:
     """
     origin = X.origin if isinstance(X, Source) else X
     if is_a(origin, "dask.dataframe", "DataFrame"):
-        fill = partial(_impute_partition, source.features, source.options, source.columns, function)
-        return origin.map_partitions(fill, meta=_with_columns(origin._meta, source, _empty(source).rows))
+        meta = _with_columns(origin._meta, source, _empty(source).rows)
+        options = {
+            "columns": source.columns,
+            "where": source.options.where,
+            "missing_value": source.options.missing_values,
+        }
+        fill = partial(_impute_partition, source.features, options, function, meta)
+        return origin.map_partitions(fill, meta=meta)
     raw, fill_block = untransformed(source), partial(_filled, source.features, source.grid is not None, function)
     if is_a(origin, "xarray", "DataArray", "Dataset"):
         return _with_variables(origin, raw, _on_grid(raw, fill_block))
@@ -184,7 +200,7 @@ def _with_columns(frame: Any, source: Source, rows: np.ndarray) -> Any:
     return frame
 
 
-def _impute_partition(features: Features, options: Any, columns: Any, function: PerRow, frame: Any) -> Any:
+def _impute_partition(features: Features, options: dict[str, Any], function: PerRow, empty: Any, frame: Any) -> Any:
     if frame.empty:
-        return frame
-    return fill_gaps(frame, open_for_model(frame, features, columns=columns, where=options.where), function)
+        return empty
+    return fill_gaps(frame, open_for_model(frame, features, scoring=True, **options), function)

@@ -34,12 +34,19 @@ def anomaly_scores(model: FittedModel, block: Block) -> np.ndarray:
     return comparable_scores(model, block.rows, result)
 
 
+def _with_gaps(block: Block, gaps: np.ndarray) -> Block:
+    return replace(block, rows=np.where(gaps, np.nan, block.rows))
+
+
 @dataclass(frozen=True)
 class Scorer:
     """Called on a block, gives arrays with a row for each of its rows.
 
     They are, as asked for, `log_density` in the user's units, `component` (a classifier's class), `probability`,
     `anomaly` with `odd_feature`, and `filled`.
+
+    A row with a value outside log's domain has no density: its `log_density` is -inf, and it is an anomaly. Its other
+    results come from its other features.
     """
 
     model: FittedModel
@@ -55,10 +62,21 @@ class Scorer:
             self.model.anomaly_threshold(self.anomaly_rate)  # Refuses a bad rate before any work.
 
     def __call__(self, block: Block) -> dict[str, np.ndarray]:
+        outside = self.model.features.outside_domain(block.rows)
+        if outside is None:
+            return self._score(block)
+        columns = self._score(_with_gaps(block, outside))
+        impossible = outside.any(axis=1)
+        verdicts = {"log_density": -np.inf, "anomaly": True, "odd_feature": outside[impossible].argmax(axis=1)}
+        for name in verdicts.keys() & columns.keys():
+            columns[name][impossible] = verdicts[name]
+        return columns
+
+    def _score(self, block: Block) -> dict[str, np.ndarray]:
         model, features, flagging = self.model, self.model.features, self.anomaly_rate is not None
         pooling = not _components_are_classes(model.mixture) and (self.components or self.probabilities)
         if pooling and len(block) > (most := 1 + _CELLS // model.mixture.n_components):
-            parts = [self(part) for part in block.split(most)]  # Classes need every component's probability.
+            parts = [self._score(part) for part in block.split(most)]  # Classes need every component's probability.
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         wanted = Wanted(
             components=self.components or flagging,
@@ -102,9 +120,16 @@ class LikelihoodTotals:
     device: str = "cpu"
 
     def __call__(self, block: Block) -> np.ndarray:
-        result, features = expect(block, self.model.mixture, Wanted(), self.device), self.model.features
+        features = self.model.features
+        outside = features.outside_domain(block.rows)
+        if outside is not None:
+            block = _with_gaps(block, outside)
+        result = expect(block, self.model.mixture, Wanted(), self.device)
         scored, total = ~np.isnan(result.scores), weighted_total(result.scores, block.weights)
         if features.transforms:
             total += weighted_total(features.log_jacobian(block.rows), block.weights)
+        if outside is not None and block.row_weights[impossible := outside.any(axis=1)].any():
+            scored |= impossible
+            total = -np.inf
         weights = scored if block.weights is None else scored * block.weights
         return np.array([total, result.ambiguity, weights.sum(), np.count_nonzero(weights)])

@@ -28,7 +28,8 @@ class Transform:
 
     def forward(self, x: np.ndarray) -> np.ndarray:
         if self.kind == "log":
-            return np.log(x)
+            with np.errstate(divide="ignore"):
+                return np.log(np.maximum(x, 0))
         return np.arcsinh(x / self.scale) if self.kind == "asinh" else (x - self.shift) / self.scale
 
     def inverse(self, y: np.ndarray) -> np.ndarray:
@@ -77,19 +78,31 @@ class Features:
         return len(self.names)
 
     def forward(self, rows: np.ndarray) -> np.ndarray:
-        """Rows in the user's units, in the model's. Transformed rows are float64."""
+        """Rows in the user's units, in the model's. Transformed rows are float64, and -inf outside log's domain."""
         if not self.transforms:
             return rows
         rows = rows.astype(np.float64, order="F")
         for column, transform in self._by_column():
+            rows[:, column] = transform.forward(rows[:, column])
+        return rows
+
+    def require_domain(self, rows: np.ndarray) -> None:
+        """Refuse rows, in the user's units, that a transform cannot take."""
+        for column, transform in self._by_column() if self.transforms else ():
             values = rows[:, column]
             if transform.kind == "log" and (values <= 0).any():
                 raise InputError(
                     f"column {self.names[column]!r} holds {np.nanmin(values):g}, and log needs values above 0: "
                     "use asinh:C instead, or leave such values out with --where or --missing-value"
                 )
-            rows[:, column] = transform.forward(values)
-        return rows
+
+    def outside_domain(self, rows: np.ndarray) -> np.ndarray | None:
+        """Where transformed rows held a value of 0 or less under log; None if nowhere."""
+        if not self.transforms:
+            return None
+        outside = rows == -np.inf
+        outside &= [name in self.transforms and self.transforms[name].kind == "log" for name in self.names]
+        return outside if outside.any() else None
 
     def inverse(self, rows: np.ndarray) -> np.ndarray:
         """Rows in the model's units, in the user's."""

@@ -66,7 +66,7 @@ class Matrix(Dataset):
     def layout(self, request: Request) -> Layout:
         total = len(self.array)
         size = leaf_rows(total, request.row_bytes, request.thread_rows)
-        pieces = [MatrixPiece(self.array[start : start + size], start) for start in range(0, total, size)]
+        pieces = [MatrixPiece(self.array[start : start + size], start) for start in range(0, total or 1, size)]
         return Layout(pieces, (even_chunks(total, size),))
 
     def digest(self, fields: Sequence[str]) -> str:

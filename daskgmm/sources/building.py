@@ -12,7 +12,8 @@ from daskgmm.model.features import Features
 from daskgmm.sources.dataset import Chunks, Dataset, Request, block_rows, is_a, is_lazy, regions
 from daskgmm.sources.names import Catalogue, Ref
 from daskgmm.sources.options import Options, as_number
-from daskgmm.sources.recipe import GIVEN_LABELS, GIVEN_WEIGHTS, Leaf, Recipe
+from daskgmm.sources.recipe import GIVEN_LABELS, GIVEN_WEIGHTS, Leaf, Recipe, role_of
+from daskgmm.sources.shuffles import series_to_pair
 from daskgmm.sources.source import Source
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -37,17 +38,32 @@ def build(
         row_bytes = max(row_bytes, sum(len(field.features) * field.dtype.itemsize for field in used.values()))
         recipe = recipe._replace(block_rows=block_rows(row_bytes))
     fields = tuple(used)
-    request = Request(fields, row_bytes, options.ordered, options.most_rows, recipe.where, options.thread_rows)
+    weights = options.weights_or_counts
+    arrays = {}
+    if recipe.weights is GIVEN_WEIGHTS:
+        arrays[GIVEN_WEIGHTS.field.name] = weights
+    if recipe.labels is GIVEN_LABELS:
+        arrays[GIVEN_LABELS.field.name] = options.labels
+    beside = series_to_pair(origin, arrays)
+    request = Request(
+        fields,
+        row_bytes,
+        options.ordered,
+        options.most_rows,
+        recipe.where,
+        options.thread_rows,
+        options.scoring,
+        beside,
+    )
     layout = dataset.layout(request)
     counts = layout.chunks[0] if len(layout.chunks) == 1 else tuple(map(math.prod, product(*layout.chunks)))
-    if not any(counts):
+    if not (any(counts) or (options.scoring and counts)):  # One empty partition of the user's is no error.
         raise InputError(f"{dataset.name} has no rows: found 0 sample(s) while a minimum of 1 is required")
-    weights = options.weights_or_counts
-    given = {}
-    if recipe.weights is GIVEN_WEIGHTS:
-        given[GIVEN_WEIGHTS.field.name] = _shares(weights, "weights", dataset, layout.chunks)
-    if recipe.labels is GIVEN_LABELS:
-        given[GIVEN_LABELS.field.name] = _shares(options.labels, "labels", dataset, layout.chunks)
+    given = {
+        name: _shares(values, role_of(name), dataset, layout.chunks)
+        for name, values in arrays.items()
+        if name not in beside
+    }
     lazy = is_lazy(layout.pieces[0]) or any(is_lazy(shares[0]) for shares in given.values())
     make = _delayed_leaf(recipe) if lazy else lambda piece, count, shares: Leaf(piece, recipe, count, shares)
     partitions = [
@@ -101,7 +117,7 @@ def _recipe(catalogue: Catalogue, columns: tuple[str, ...], features: Features, 
     if options.keep is not None:
         extras["kept"] = tuple((name, catalogue.refs[name]) for name in catalogue.match(options.keep, "--keep"))
     size = block_rows(len(features) * (8 if features.transforms else dtype.itemsize))
-    return Recipe(features, runs, dtype, size, **extras)
+    return Recipe(features, runs, dtype, size, scoring=options.scoring, **extras)
 
 
 def _fits_float32(dtype: np.dtype, stored: bool) -> bool:
@@ -140,7 +156,7 @@ def _shares(values: Any, what: str, dataset: Dataset, chunks: Chunks) -> list[An
 
         values = known_lengths(values.to_dask_array() if hasattr(values, "to_dask_array") else values)
     elif hasattr(values, "to_numpy") and not isinstance(getattr(values, "dtype", None), np.dtype):
-        values = np.array(values.tolist() if hasattr(values, "tolist") else values.to_pylist(), object)
+        values = np.array(values.to_pylist() if hasattr(values, "to_pylist") else _as_list(values), object)
     else:
         values = _as_array(values)
     if what == "weights":
@@ -152,6 +168,10 @@ def _shares(values: Any, what: str, dataset: Dataset, chunks: Chunks) -> list[An
         )
     values = values.reshape(shape)
     return list(values.rechunk(chunks).to_delayed().flat) if is_lazy(values) else [values[r] for r in regions(chunks)]
+
+
+def _as_list(series: Any) -> list[Any]:
+    return series.tolist() if hasattr(series, "tolist") else series.to_list()
 
 
 def _as_array(values: Any) -> np.ndarray:

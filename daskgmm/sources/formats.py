@@ -58,4 +58,8 @@ def _open_other(X: Any, options: Options) -> Dataset:
         from daskgmm.sources.zarr_stores import open_zarr_object
 
         return open_zarr_object(X, options)
-    return _open_array(X, options)
+    if isinstance(X, list | tuple):
+        return _open_array(X, options)
+    from daskgmm.sources.other_frames import open_other_frame
+
+    return open_other_frame(X) or _open_array(X, options)

@@ -24,6 +24,7 @@ from daskgmm.sources.dataset import (
     leaf_rows,
     spans,
 )
+from daskgmm.sources.shuffles import with_column
 from daskgmm.sources.values import arrow_field
 
 
@@ -59,7 +60,7 @@ class Frame(Dataset):
 
     def _sample(self, label: Any) -> pd.Series:
         column = self.frame[label]
-        return column.dropna().iloc[:1000] if column.dtype == object else column.iloc[:1000]
+        return _first_values(column) if column.dtype == object else column.iloc[:1000]
 
     def _columns(self, request: Request) -> dict[str, Any] | None:
         return None if request.fields == (MATRIX,) else {name: self.labels[name] for name in request.fields}
@@ -69,7 +70,8 @@ class Frame(Dataset):
         size = leaf_rows(total, request.row_bytes, request.thread_rows)
         frame = self.frame if columns is None or len(columns) == len(self.labels) else self.frame[[*columns.values()]]
         parts = [
-            (frame if size >= total else frame.iloc[start : start + size], start) for start in range(0, total, size)
+            (frame if size >= total else frame.iloc[start : start + size], start)
+            for start in range(0, total or 1, size)
         ]
         return Layout([FramePiece([part], columns, start) for part, start in parts], (even_chunks(total, size),))
 
@@ -83,32 +85,41 @@ class DaskFrame(Frame):
 
     def __init__(self, frame: Any) -> None:
         super().__init__(frame)
-        self._counted: dict[int, list[int]] = {}
+        self._counted: dict[tuple[int, bool], list[int]] = {}
 
     def _sample(self, label: Any) -> pd.Series:
         column = self.frame[label]
-        return column.head(1000) if column.dtype == object else pd.Series([], dtype=column.dtype)
+        if column.dtype != object:
+            return pd.Series([], dtype=column.dtype)
+        sample = column.partitions[0].map_partitions(_first_values, meta=column._meta).compute()
+        return sample if len(sample) else column.map_partitions(_first_values, meta=column._meta).compute()
 
     def layout(self, request: Request) -> Layout:
         import dask
 
         columns = self._columns(request)
-        parts = (self.frame if columns is None else self.frame[[*columns.values()]]).to_delayed()
-        # Dask may merge a file's partitions when few columns are read, so lengths are of these very parts.
-        passes = int(len(parts) not in self._counted)
+        frame = self.frame if columns is None else self.frame[[*columns.values()]]
+        for name, series in request.beside.items():
+            frame = with_column(frame, name, series)
+        # Optimizing in full merges a file's partitions when few columns are read, so lengths are of these very parts.
+        parts = frame.simplify().to_delayed(optimize_graph=False) if request.scoring else frame.to_delayed()
+        plan = (len(parts), request.scoring)
+        passes = int(plan not in self._counted)
         if passes:
-            self._counted[len(parts)] = list(dask.compute(*(dask.delayed(len)(part) for part in parts)))
-        counts = self._counted[len(parts)]
-        runs = bundles(counts, leaf_rows(sum(counts), request.row_bytes))
+            self._counted[plan] = list(dask.compute(*(dask.delayed(len)(part) for part in parts)))
+        counts = self._counted[plan]
+        if request.scoring:
+            runs = [slice(index, index + 1) for index in range(len(parts))]
+        else:
+            runs = bundles(counts, leaf_rows(sum(counts), request.row_bytes))
         sizes = tuple(sum(counts[run]) for run in runs)
         make = dask.delayed(FramePiece)
-        pieces = [
-            make(parts[run], columns, start) for run, start in zip(runs, accumulate(sizes, initial=0), strict=False)
-        ]
+        starts = accumulate(sizes, initial=0)
+        pieces = [make(parts[run], columns, start, [*request.beside]) for run, start in zip(runs, starts, strict=False)]
         return Layout(pieces, (sizes,), max(sizes) * request.row_bytes, passes)
 
     def digest(self, fields: Sequence[str]) -> str:
-        return digest_of(self.frame)
+        return digest_of(self.frame if MATRIX in fields else self.frame[[self.labels[name] for name in fields]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,16 +127,22 @@ class FramePiece:
     frames: Sequence[pd.DataFrame]
     columns: dict[str, Any] | None  # Field name to column label; None reads the frame as one matrix.
     start: int
+    beside: Sequence[str] = ()  # Further columns, which are no part of the matrix.
 
     def batches(self, size: int) -> Iterator[Batch]:
         frame = self.frames[0] if len(self.frames) == 1 else pd.concat(self.frames)
+        values = {name: _values(frame[name], name) for name in self.beside}
         if self.columns is None:
-            values = {MATRIX: frame.to_numpy()}
+            values[MATRIX] = (frame.drop(columns=self.beside) if self.beside else frame).to_numpy()
         else:
-            values = {name: _values(frame[label], name) for name, label in self.columns.items()}
+            values |= {name: _values(frame[label], name) for name, label in self.columns.items()}
         for span in spans(0, len(frame), size):
             positions = range(self.start + span.start, self.start + span.stop)
             yield positions, {name: column[span.start : span.stop] for name, column in values.items()}
+
+
+def _first_values(column: pd.Series) -> pd.Series:
+    return column.dropna().iloc[:1000]
 
 
 def _is_numpy_number(dtype: Any) -> bool:

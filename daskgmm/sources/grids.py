@@ -1,7 +1,7 @@
 """Arrays of any number of dimensions, alone or as variables on one grid. A row is a cell."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -155,6 +155,8 @@ class GridData(Dataset):
         stored = [min(size, whole) for size, whole in zip(stored, self.shape, strict=True)]
         tile = tile_shape(self.shape, stored, request)
         chunks = tuple(map(even_chunks, self.shape, tile))
+        if request.scoring and not request.ordered:
+            chunks = self._own_chunks(used.values()) or chunks
         cuts = {name: self._cut(variable, chunks) for name, variable in used.items()}
         make: Any = Tile
         if any(is_lazy(variable.data) for variable in used.values()):
@@ -167,8 +169,15 @@ class GridData(Dataset):
             make(self.shape, region, {name: next(cut) for name, cut in cuts.items()}, axes, counters)
             for region in regions(chunks)
         ]
-        buffers = max(math.prod(tile), math.prod(stored)) * sum(map(self._cell_bytes, used.values()))
+        buffers = max(math.prod(map(max, chunks)), math.prod(stored)) * sum(map(self._cell_bytes, used.values()))
         return Layout(pieces, chunks, 0 if self.in_memory else 3 * buffers)  # Stored bytes, decoded chunks, the tile.
+
+    def _own_chunks(self, variables: Iterable[Variable]) -> Chunks | None:
+        """Those of the first Dask array that covers the cells."""
+        for variable in variables:
+            if is_lazy(variable.data) and set(self.dims).issubset(variable.dims):
+                return tuple(variable.data.chunks[variable.dims.index(dim)] for dim in self.dims)
+        return None
 
     def _cell_bytes(self, variable: Variable) -> int:
         return variable.data.dtype.itemsize * (self.sizes[self.feature_dim] if self.feature_dim in variable.dims else 1)

@@ -15,7 +15,7 @@ GAP_WORDS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL")  # Among 
 
 
 class Options(NamedTuple):
-    """`open_data`'s keywords, a model's stored `geometry`, and the last three, which are a `Request`'s."""
+    """`open_data`'s keywords, a model's stored `geometry`, and the last four, which are a `Request`'s."""
 
     columns: Names | None = None
     exclude: Names | None = None
@@ -34,6 +34,7 @@ class Options(NamedTuple):
     ordered: bool = False
     most_rows: int | None = None
     thread_rows: int | None = None
+    scoring: bool = False
 
     @property
     def roles(self) -> list[str]:

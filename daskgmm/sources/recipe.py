@@ -18,6 +18,11 @@ GIVEN_WEIGHTS = Ref(Field("\0weights", "number"))
 GIVEN_LABELS = Ref(Field("\0labels", "other"))
 
 
+def role_of(name: str) -> str:
+    """What a message calls one of those two."""
+    return name.removeprefix("\0")
+
+
 class Recipe(NamedTuple):
     """The same for every partition of a source."""
 
@@ -33,6 +38,7 @@ class Recipe(NamedTuple):
     labels: Ref | None = None
     unlabeled: Any = None
     kept: tuple[tuple[str, Ref], ...] = ()
+    scoring: bool = False
 
     def block(self, positions: range | np.ndarray, values: dict[str, Any]) -> Block:
         rows = self._gather(values, len(positions))
@@ -51,6 +57,8 @@ class Recipe(NamedTuple):
             import pyarrow as pa
 
             kept = pa.table({name: to_arrow(_take(_column(values, ref), chosen)) for name, ref in self.kept})
+        if not self.scoring:  # A model gives such a row no density, but a fit can do nothing with it.
+            self.features.require_domain(rows)
         return Block(self.features.forward(rows), positions, weights, labels, classes, kept)
 
     def _gather(self, values: dict[str, Any], count: int) -> np.ndarray:

@@ -72,6 +72,8 @@ class Tile:
             yield positions[rows], {name: array[rows] for name, array in values.items()}
 
     def _positions(self) -> range | np.ndarray:
+        if 0 in extent(self.region):
+            return range(0)
         if _contiguous(extent(self.region), self.shape):
             start = int(np.ravel_multi_index([part.start for part in self.region], self.shape))
             return range(start, start + math.prod(extent(self.region)))
@@ -81,9 +83,10 @@ class Tile:
     def _flatten(self, array: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
         """(cells,) or (cells, features), repeated along the dimensions that the array lacks."""
         array = array.transpose(sorted(range(len(axes)), key=axes.__getitem__))
+        cells = extent(self.region)
         lead = array.shape[:1] if -1 in axes else ()
         array = np.expand_dims(array, tuple(len(lead) + a for a in range(len(self.shape)) if a not in axes))
-        return np.broadcast_to(array, lead + extent(self.region)).reshape(*lead, -1).T
+        return np.broadcast_to(array, lead + cells).reshape(*lead, math.prod(cells)).T
 
 
 def _load(array: Any) -> np.ndarray:

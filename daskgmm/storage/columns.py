@@ -30,6 +30,7 @@ class Columns:
     wide : by variable name.
     blanks : what a column holds on the cells of a grid that `where` leaves out, if not a gap.
     attrs : by variable name, such as units.
+    outside : how many of a block's rows are outside the domain of the model's transforms.
     """
 
     make: Callable[[Block], pa.Table]
@@ -37,6 +38,7 @@ class Columns:
     wide: dict[str, Wide] = field(default_factory=dict)
     blanks: dict[str, Any] = field(default_factory=dict)
     attrs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    outside: Callable[[Block], int] | None = None
 
     @property
     def row_bytes(self) -> int:
@@ -52,6 +54,29 @@ class Columns:
         for block in partition.read():
             for part in block.split(max(1, _BATCH_BYTES // self.row_bytes)):
                 yield part, self.make(part)
+
+    def counting(self, write: Callable[[int, Partition], Any], index: int, partition: Partition) -> tuple[Any, int]:
+        """`write(index, partition)`, and the partition's count of rows outside."""
+        if self.outside is None:
+            return write(index, partition), 0
+        counted = _Counted(partition, self.outside)
+        return write(index, counted), counted.total
+
+
+class _Counted:
+    def __init__(self, partition: Partition, count: Callable[[Block], int]) -> None:
+        self.partition = partition
+        self.count = count
+        self.total = 0
+
+    @property
+    def n_rows(self) -> int:
+        return self.partition.n_rows
+
+    def read(self) -> Iterator[Block]:
+        for block in self.partition.read():
+            self.total += self.count(block)
+            yield block
 
 
 def from_numpy(values: np.ndarray) -> pa.Array:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from daskgmm.inference.domain import count_outside
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.sources.names import Catalogue
@@ -30,12 +31,14 @@ def plan_predictions(source: Source, model: FittedModel, scorer: Scores, format:
         places = [f.name for f in dataset.fields if f.name in dataset.dims and (source.grid or f.aside == "coordinate")]
         kept = list(dict.fromkeys(places + kept))
     imputing = "filled" in scorer(Block(np.empty((0, len(source.features)), source.dtype), range(0)))
-    source = (untransformed if imputing else rebuild)(source, keep=tuple(kept), ordered=not tiled)
+    source = (untransformed if imputing else rebuild)(source, keep=tuple(kept), ordered=not tiled, scoring=True)
     make = Predictions(
         scorer, model, source.columns if imputing else (), source.filtered and not tiled, source.grid is not None
     )
     schema = make(next(source.partitions[0].read()).take(slice(0, 0))).schema
-    columns = Columns(make, schema, _wide(source) if imputing and tiled else {}, {"component": -1}, _attrs(source))
+    wide = _wide(source) if imputing and tiled else {}
+    outside = make.count_outside if model.features.transforms else None
+    columns = Columns(make, schema, wide, {"component": -1}, _attrs(source), outside)
     if tiled:
         source = rebuild(source, most_rows=max(1, _TILE_BYTES // columns.row_bytes))
     return source, columns, tiled
@@ -50,7 +53,7 @@ class Predictions:
     gridded: bool
 
     def __call__(self, block: Block) -> pa.Table:
-        scores = self.scorer(transformed(block, self.model.features) if self.filled else block)
+        scores = self.scorer(self._transformed(block))
         row = {"row": from_numpy(block.position_array.astype(np.int64))} if self.numbered else {}
         results = self._results(scores)
         kept = {} if block.kept is None else dict(zip(block.kept.column_names, block.kept.columns, strict=True))
@@ -58,6 +61,12 @@ class Predictions:
             filled = merge_filled(block, scores["filled"], self.gridded)
             kept.update(zip(self.filled, map(from_numpy, filled.T), strict=True))
         return pa.table(row | renamed_apart(kept, row.keys() | results.keys()) | results)
+
+    def count_outside(self, block: Block) -> int:
+        return count_outside(self.model.features, self._transformed(block))
+
+    def _transformed(self, block: Block) -> Block:
+        return transformed(block, self.model.features) if self.filled else block
 
     def _results(self, scores: dict[str, np.ndarray]) -> dict[str, Any]:
         classes = self.model.classes

@@ -1,0 +1,58 @@
+"""Polars, Arrow, DuckDB and any other frames that narwhals knows. A lazy one is streamed to a temporary file."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import pyarrow.parquet as pq
+from fsspec.implementations.local import LocalFileSystem
+
+from daskgmm.sources.dataset import Dataset, Layout, Request, is_a
+from daskgmm.sources.files import File, current_stamp
+from daskgmm.sources.frames import Frame
+from daskgmm.sources.lazy_digests import sum_of_row_hashes
+from daskgmm.sources.parquet import ParquetData
+from daskgmm.sources.scratch import Scratch
+
+
+def open_other_frame(X: Any) -> Dataset | None:
+    """None for what is no frame."""
+    if is_a(X, "pyarrow.dataset", "Dataset"):
+        return LazyFrame(partial(_write_dataset, X))
+    frame = nw.from_native(X, pass_through=True, allow_series=True)
+    if isinstance(frame, nw.Series):
+        frame = frame.to_frame()
+    if isinstance(frame, nw.DataFrame):
+        return Frame(frame.to_pandas())
+    return LazyFrame(frame.sink_parquet) if isinstance(frame, nw.LazyFrame) else None
+
+
+def _write_dataset(dataset: Any, path: str) -> None:
+    """Without reading ahead, which would let memory grow."""
+    with pq.ParquetWriter(path, dataset.schema) as writer:
+        for batch in dataset.to_batches(batch_readahead=0, fragment_readahead=0, use_threads=False):
+            writer.write_batch(batch)
+
+
+class LazyFrame(ParquetData):
+    """The query is run once, which also fixes the order of its rows."""
+
+    stored = False  # Like any frame, it is taken as given.
+    passes = 1
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self.scratch = Scratch()
+        disk = LocalFileSystem()
+        path = os.path.join(self.scratch.path, "rows.parquet")
+        write(path)
+        super().__init__("the lazy data frame", [File(disk, path, current_stamp(disk, path))], [""])
+
+    def layout(self, request: Request) -> Layout:
+        return self.scratch.kept_by(super().layout(request))
+
+    def digest(self, fields: Sequence[str]) -> str:
+        with pq.ParquetFile(self.files[0].path) as parquet:
+            batches = parquet.iter_batches(columns=list(fields))
+            return str(sum(sum_of_row_hashes(batch.to_pandas()) for batch in batches) % 2**64)
