@@ -126,6 +126,7 @@ def _split(
             sep=layout.separator,
             escapechar=escape,
             na_values=["", *GAP_WORDS] if layout.quotes_text else [""],
+            buffer_size=1 << 23,  # It holds several at a time.
             **_DIALECT,
         )
         reader = rows.to_arrow_reader(max(2048, min(122_880, 2**20 // width)))
