@@ -27,9 +27,9 @@ from daskgmm.sources.files import locate, redact
 from daskgmm.sources.opening import open_data
 from daskgmm.sources.source import Source
 from daskgmm.storage.checkpoint import Checkpoint
-from daskgmm.storage.destination import is_within
 from daskgmm.storage.lock import lock_folder
 from daskgmm.storage.model_file import MODEL_NAME, load_model, save_model
+from daskgmm.storage.overlap import is_within
 from daskgmm.storage.run_folder import CHECKPOINT_NAME, RunFolder
 
 
@@ -81,6 +81,7 @@ def _default_folder(data: str) -> RunFolder:
 
 
 def _refuse_finished(folder: RunFolder, args: argparse.Namespace) -> None:
+    folder.refuse_foreign_files()
     if folder.holds_results and not args.overwrite:
         raise InputError(f"{folder} holds a finished run. Pass --overwrite to replace it, or choose another folder.")
 

@@ -4,6 +4,7 @@ import argparse
 import json
 import time
 from contextlib import ExitStack
+from functools import partial
 
 from daskgmm.commands.cluster import Work, open_client, runs_elsewhere
 from daskgmm.commands.common import say
@@ -26,7 +27,9 @@ def write(
             client = stack.enter_context(open_client(args, work, WORKING_BYTES))
             say(args, f"Dashboard: {client.dashboard_link}")
         show = stack.enter_context(progress_bar(task, source.n_rows, show=not args.quiet))
-        count = write_results(source, columns, destination, task, tiled=tiled, client=client, on_progress=show)
+        count = write_results(
+            source, columns, destination, task, tiled=tiled, client=client, on_progress=show, notify=partial(say, args)
+        )
     seconds, names = round(time.perf_counter() - began, 2), columns.schema.names
     if args.json:
         print(json.dumps({"output": destination.name, "n_rows": count, "columns": names, "seconds": seconds}, indent=2))

@@ -11,10 +11,11 @@ from daskgmm.errors import InputError
 from daskgmm.model.features import Transform
 
 Names = str | tuple[Any, ...]  # Text may be one name or several with commas between; only the data can tell.
+GAP_WORDS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL")  # Among numbers or dates in a CSV.
 
 
 class Options(NamedTuple):
-    """`open_data`'s keywords, a model's stored `geometry`, and the last three, which are a `Request`'s."""
+    """`open_data`'s keywords, a model's stored `geometry`, and the last four, which are a `Request`'s."""
 
     columns: Names | None = None
     exclude: Names | None = None
@@ -33,6 +34,7 @@ class Options(NamedTuple):
     ordered: bool = False
     most_rows: int | None = None
     thread_rows: int | None = None
+    scoring: bool = False
 
     @property
     def roles(self) -> list[str]:

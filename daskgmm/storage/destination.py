@@ -18,7 +18,6 @@ from daskgmm.errors import InputError, RunError
 from daskgmm.sources.files import is_local, locate, redact
 from daskgmm.storage.atomic import abandoned, temporary_name
 from daskgmm.storage.overlap import Place, first_changed, real_path
-from daskgmm.storage.overlap import is_within as is_within
 from daskgmm.storage.ownership import UNFINISHED, ZARR_ROOT, entries, foreign_file
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".zarr": "zarr", ".csv": "csv", ".tsv": "tsv"}

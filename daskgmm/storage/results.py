@@ -1,9 +1,11 @@
 """Writing something for every row of a source, in parallel and in flat memory."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from daskgmm.engine.reader import Reader
+from daskgmm.inference.domain import outside_notice
 from daskgmm.sources.source import Source
 from daskgmm.storage.columns import Columns
 from daskgmm.storage.destination import Destination
@@ -21,6 +23,7 @@ def write_results(
     tiled: bool = False,
     client: Any = None,
     on_progress: Callable[[int], None] | None = None,
+    notify: Callable[[str], None] | None = None,
 ) -> int:
     """Returns the number of rows written. `task` names the work on the dashboard.
 
@@ -30,7 +33,10 @@ def write_results(
     with destination.staged() as stage, Reader(source, client=client, cache=False) as reader:
 
         def each(function: Any) -> list[Any]:
-            return reader.map(function, task, on_progress)
+            results = reader.map(partial(columns.counting, function), task, on_progress)
+            if notify and (outside := sum(count for _, count in results)):
+                notify(outside_notice(outside))
+            return [result for result, _ in results]
 
         if destination.format != "zarr":
             return write_table(columns, stage, destination.format, each)

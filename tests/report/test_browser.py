@@ -7,6 +7,7 @@ from distributed import get_task_stream
 
 from daskgmm.engine.clusters import open_cluster
 from daskgmm.fitting.events import Iterated
+from daskgmm.fitting.fit import fit
 from daskgmm.fitting.settings import Settings
 from daskgmm.report.watching import watch
 from daskgmm.sources.opening import open_data

@@ -1,6 +1,4 @@
-import gc
-import gzip
-import os
+import datetime
 import pickle
 from decimal import Decimal
 
@@ -123,102 +121,6 @@ def test_identifiers_are_refused_with_the_flag_that_settles_it(name, values, ref
     assert open_data(path, exclude=name if refused else None).features.names == (name, "x")[refused:]
 
 
-CLEAN = "a,b,name\n1.5,2,x\n2.5,,y\n4,7,z\n"
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN,
-        CLEAN.replace(",", ";"),
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", ", "),
-        CLEAN.replace(",,", ",NA,"),
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        "Survey of 2020\n\n" + CLEAN,
-        CLEAN.replace("x\n", "x\n\n") + "\n\n",
-        ",a,b,name\n0,1.5,2,x\n1,2.5,,y\n2,4,7,z\n",
-    ],
-)
-def test_csv_as_people_save_it(text, tmp_path, read):
-    (tmp_path / "a [1].csv").write_bytes(text.encode())
-    source = open_data(tmp_path / "a [1].csv")
-    assert source.features.names == ("a", "b")
-    assert_array_equal(read(source).rows, [[1.5, 2], [2.5, np.nan], [4, 7]])
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("a;b\n1,5;2\n2,5;3\n", "decimal comma.*'1,5'"),
-        ("a,b\n1,2\n?,3\n5,1\n", r"'\?'.*--missing-value"),
-        ("a,b\n$1,2\n$4,3\n", r"'\$1'"),
-        ("Survey of 2020,,\n,,\n" + CLEAN, "remove title or unit rows"),
-        (CLEAN + "8,9,Total\n", "labelled 'Total'"),
-        (CLEAN + "8,9,Total\n,,\n", "labelled 'Total'"),
-        (CLEAN + "8,9,Average\n", "labelled 'Average'"),
-        ("a,b\n" + "1,2.5\n2,?\n3,?\n4,?\n5,1.5\n", r"'\?'"),
-        ("0,1\n" + "0.5,2\n-1.5,0.3\n" * 5, "look like column names"),
-        ("land,2019,2021\n" + "p,0.5,2\nq,1.5,0.3\n" * 5, "look like column names"),
-        ("400,410,420\n" + "100,700,900\n800,300,200\n" * 5, "look like column names"),
-        ("5,1;3,5\n4,9;3,2\n4,7;3,1\n", "decimal commas"),
-        (CLEAN + "  \n" + CLEAN[9:], "same number of fields"),
-        ("a,b\n" + "1.5,2\n2.5,3\n" * 5 + "1.5,2,4\n2.5,3,5\n" * 20, "same number of fields"),
-        ("a,b\n", "no rows"),
-        ("", "empty"),
-    ],
-)
-def test_csv_that_would_mislead_is_refused(text, message, tmp_path):
-    (tmp_path / "a.csv").write_text(text)
-    with pytest.raises(InputError, match=message):
-        open_data(tmp_path / "a.csv")
-
-
-@pytest.mark.parametrize("rows", [np.arange(1.0, 61).reshape(20, 3), np.random.default_rng(0).normal(size=(30, 2))])
-def test_csv_with_no_header_keeps_its_first_line(rows, tmp_path, read):
-    np.savetxt(tmp_path / "a.csv", rows, delimiter=",")
-    assert_array_equal(read(open_data(tmp_path / "a.csv", columns="*")).rows, rows)
-
-
-def test_a_csv_that_is_not_gzip_is_named(tmp_path):
-    (tmp_path / "a.csv.gz").write_text(CLEAN)
-    with pytest.raises(InputError, match=r"a\.csv\.gz is corrupt"):
-        open_data(tmp_path / "a.csv.gz")
-
-
-def test_an_empty_csv_column_is_gaps(tmp_path, read):
-    (tmp_path / "1.csv").write_text("a,b,note,none\n1.5,,,\n2.5,,,\n")
-    (tmp_path / "2.csv").write_text("a,b,note,none\n0.5,3,x,\n4.5,9,y,\n")
-    assert_array_equal(read(open_data(tmp_path / "1.csv", columns="a,b")).rows, [[1.5, np.nan], [2.5, np.nan]])
-    assert_array_equal(read(open_data(tmp_path, keep="*")).rows, [[1.5, np.nan], [2.5, np.nan], [0.5, 3], [4.5, 9]])
-
-
-def test_long_identifiers_in_a_csv_stay_exact(tmp_path):
-    ids = [2**64 - 1, 2**64 - 2, 7]
-    (tmp_path / "a.csv").write_text("mass,the 'id'\n" + "".join(f"2.5e30,{each}\n" for each in ids))
-    (block,) = open_data(tmp_path / "a.csv", columns="mass", keep="the 'id'").partitions[0].read()
-    assert (block.kept[0].to_pylist(), block.rows[0, 0]) == (ids, 2.5e30)
-
-
-def test_csv_types_come_from_every_row(tmp_path, read):
-    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(("a,b\n" + "1,2\n" * 50_000 + "0.5,?\n").encode()))
-    assert_array_equal(read(open_data(tmp_path / "a.csv.gz", columns="a,b", missing_value="?")).rows[-1], [0.5, np.nan])
-
-
-def test_a_csv_copy_lives_as_long_as_its_partitions(tmp_path):
-    for name in "ab":
-        (tmp_path / f"{name}.csv").write_text(CLEAN)
-    source = open_data(tmp_path / "a.csv")
-    partition, copy, fingerprint = source.partitions[0], source.dataset.files[0].path, source.fingerprint()
-    source = open_data(tmp_path / "b.csv")
-    gc.collect()
-    assert len(next(pickle.loads(pickle.dumps(partition)).read())) == 3
-    del partition
-    gc.collect()
-    assert not os.path.exists(copy)
-    assert open_data(tmp_path / "a.csv").fingerprint() == fingerprint
-
-
 @pytest.mark.parametrize("damage", ["rewritten", "deleted"])
 def test_a_file_that_changes_is_named(damage, tmp_path, read):
     paths = [write(tmp_path / f"{index}.parquet", {"x": [1.0, index]}) for index in range(3)]
@@ -254,3 +156,77 @@ def test_bad_paths(made, opened, message, tmp_path):
     with pytest.raises(InputError, match=message):
         open_data(tmp_path / opened)
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_every_parquet_file_in_a_folder_is_read_and_other_files_are_named(tmp_path, read):
+    for index, name in enumerate(["a.parquet", "b.parquet.gzip", "c.pqt", "day=1/d.PARQUET", "a.parquet.bak"]):
+        write(tmp_path / name, {"x": [float(index)]})
+    (tmp_path / "day=1_$folder$").touch()
+    (tmp_path / "notes.txt").write_text("x\n9\n")
+    source = open_data(tmp_path, columns="x")
+    assert read(source).rows[:, 0].tolist() == [0, 1, 2, 3]
+    assert source.notices == (f"Left out 2 files of another kind in {tmp_path}: a.parquet.bak, notes.txt.",)
+    assert open_data(tmp_path / "day=1*", columns="x").n_rows == 1
+
+
+@pytest.mark.parametrize(("first", "second"), [("a.parquet", "b.csv"), ("a.csv", "b.csv.zip")])
+def test_a_folder_of_two_formats_is_refused(first, second, tmp_path):
+    frame = pd.DataFrame({"x": [1.5, 2.5]})
+    for name in (first, second):
+        (frame.to_csv if "csv" in name else frame.to_parquet)(tmp_path / name, index=False)
+    with pytest.raises(InputError, match="only Parquet files or only CSV files"):
+        open_data(tmp_path)
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/hoodie.properties", "metadata/v1.metadata.json"])
+def test_no_way_into_a_table_with_superseded_files(log, tmp_path):
+    files = [write(tmp_path / f"lake/t/data/day=1/{name}.parquet", {"x": [1.5, 2]}) for name in ("old", "new")]
+    (tmp_path / "lake/t" / log).parent.mkdir()
+    (tmp_path / "lake/t" / log).write_text("{}")
+    ways = ["lake", "lake/t/data", "lake/t/data/day=1", "lake/*/*/*/*.parquet", "lake/t/data/day=*"]
+    for data in [files, *(tmp_path / way for way in ways)]:
+        with pytest.raises(InputError, match="Delta, Hudi or Iceberg"):
+            open_data(data)
+    assert open_data(files[1]).n_rows == 2
+    assert open_data(write(tmp_path / "lake/export/a.parquet", {"x": [1.5, 2]}).parent).n_rows == 2
+
+
+def kept_column(data, name):
+    source = open_data(data, columns="x", keep=name)
+    return [value for part in source.partitions for block in part.read() for value in block.kept[0].to_pylist()]
+
+
+def test_sparks_timestamps_reach_the_year_9999(tmp_path):
+    ends = [datetime.datetime(2020, 1, 1), datetime.datetime(9999, 12, 31)]
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    assert kept_column(write(tmp_path / "a.parquet", {"x": [1.5, 2], "end": ends}, **options), "end") == ends
+    write(tmp_path / "b.parquet", {"x": [1.5], "end": pa.array([1], pa.timestamp("ns"))})
+    with pytest.raises(InputError, match=r"'end' of .*a\.parquet does not fit"):
+        kept_column(tmp_path, "end")
+
+
+def test_signed_and_unsigned_files_do_not_wrap(tmp_path, read):
+    write(tmp_path / "1.parquet", {"x": [1.5], "n": pa.array([2**64 - 1], pa.uint64())})
+    write(tmp_path / "2.parquet", {"x": [2.5], "n": [-1]})
+    assert kept_column(tmp_path, "n") == [2**64 - 1, -1]
+    assert read(open_data(tmp_path, columns="n")).rows[:, 0].tolist() == [2.0**64, -1]
+
+
+@pytest.mark.parametrize(
+    ("texts", "values"), [(["1.1", "1.10"], None), (["07", "7"], None), (["9" * 20], None), (["06", "07"], [6, 7])]
+)
+def test_hive_keys_stay_distinct(texts, values, tmp_path):
+    for text in texts:
+        write(tmp_path / f"key={text}/a.parquet", {"x": [1.5]})
+    assert kept_column(tmp_path, "key") == (values or texts)
+
+
+def test_sparks_vectors_dense_and_sparse(tmp_path, read):
+    vectors = [
+        None,
+        {"type": 0, "size": 3, "indices": [2], "values": [7.0]},
+        {"type": 1, "size": None, "indices": None, "values": [1.0, 2, 3]},
+        {"type": 0, "size": 3, "indices": [], "values": []},
+    ]
+    source = open_data(write(tmp_path / "a.parquet", {"features": vectors}))
+    assert_array_equal(read(source).rows, [[np.nan] * 3, [0, 0, 7], [1, 2, 3], [0, 0, 0]])

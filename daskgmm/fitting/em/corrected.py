@@ -53,7 +53,7 @@ class CorrectedStep:
 
     @cached_property
     def mixture(self) -> Mixture:
-        """Where the shifted problem is no guide, the plain EM step. Raises SingularCovariance if even that collapses."""
+        """The plain EM step if the shifted problem is no guide. Raises SingularCovariance if even that collapses."""
         if self._run.gains:
             return self._run.end.mixture
         return self._objective.maximize(self._whole.statistics, self._whole.mixture).factorised()

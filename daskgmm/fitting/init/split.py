@@ -90,7 +90,7 @@ def _cuts(deviations: np.ndarray, scores: np.ndarray, rng: np.random.Generator) 
 
 def _leading_axis(deviations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """By a few power iterations. Where several axes are nearly as long, each trial gets another."""
-    axis: np.ndarray = rng.standard_normal(deviations.shape[1])
+    axis = rng.standard_normal(len(deviations.T))
     for _ in range(effort.SHORT_RUN):
         axis = deviations @ axis @ deviations
         axis /= np.abs(axis).max() or 1
