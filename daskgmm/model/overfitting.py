@@ -31,7 +31,7 @@ class Overfitting(NamedTuple):
     Attributes
     ----------
     rounding : (D,) the variance that rounding adds to each column.
-    usual_width : half the log-determinant of a typical component that has rows enough.
+    usual_width : half the log-determinant of a typical component.
     """
 
     rounding: np.ndarray
@@ -40,14 +40,15 @@ class Overfitting(NamedTuple):
     @classmethod
     def of(cls, mixture: Mixture, shares: np.ndarray, rounding: np.ndarray) -> "Overfitting":
         """`shares` are the mixture's `row_shares`."""
-        trusted = mixture.weights / (1 + _scarcity(mixture, shares))
-        return cls(rounding, float(np.average(_widths(mixture), weights=trusted)))
+        # As far as a component is in doubt, it is taken to be as wide in each feature as the whole mixture.
+        variances = mixture.variances
+        overall = mixture.weights @ (variances + (mixture.means - mixture.weights @ mixture.means) ** 2)
+        widening = _doubt(mixture, shares) * np.log(overall / variances).sum(1) / 2
+        return cls(rounding, float(mixture.weights @ (_widths(mixture) + widening)))
 
     def spikes(self, mixture: Mixture, shares: np.ndarray) -> np.ndarray:
         """(K,) the log-density that each component's rows owe to a narrowness which they cannot show."""
-        # A few rows can always be fitted narrowly. The doubt falls from 1 to 0 as the rows grow.
-        doubt = 1 - 1 / (1 + _scarcity(mixture, shares))
-        unproven = doubt * np.maximum(self.usual_width - _widths(mixture), 0)
+        unproven = _doubt(mixture, shares) * np.maximum(self.usual_width - _widths(mixture), 0)
         if not self.rounding.any():
             return unproven
         # A rounded value stands for any in its step, so it is scored as spread evenly over that.
@@ -65,7 +66,7 @@ def _widths(mixture: Mixture) -> np.ndarray:
     return np.broadcast_to(mixture.covariance.log_determinants / 2, mixture.weights.shape)
 
 
-def _scarcity(mixture: Mixture, shares: np.ndarray) -> np.ndarray:
-    """The odds against a component's covariance. They are even at twice the rows that leave it not singular."""
-    needed = 2 * mixture.family.rows_needed(mixture.n_features, mixture.n_factors)
-    return np.minimum(needed * shares / mixture.weights, 1e100) ** 2
+def _doubt(mixture: Mixture, shares: np.ndarray) -> np.ndarray:
+    """A few rows can always be fitted narrowly. It falls from 1, and is ½ at twice the rows that a covariance needs."""
+    needed = 2 * mixture.family.rows_needed(mixture.n_features, mixture.n_factors) * shares
+    return (needed / np.hypot(needed, mixture.weights)) ** 2

@@ -64,12 +64,10 @@ class CorrectedStep:
         gain = abs(sum(self._run.gains)) if self._run.gains else np.inf
         return gain if self._run.status == CONVERGED else gain + min(remaining_gain(self._run.gains), gain)
 
-    def remaining(self, gained: float | None) -> float:
+    def remaining(self, gained: float) -> float:
         """The gain of this step and all later ones. `gained` is that of the last, which shows how fast they fall."""
-        most = remaining_gain(self._run.gains[:1])
-        if gained is None:
-            return most
-        return min(most, geometric_sum(self.promised, gained, min(1 / self._damping, effort.INNER_RUN)))
+        decaying = geometric_sum(self.promised, gained, min(1 / self._damping, effort.INNER_RUN))
+        return min(decaying, remaining_gain(self._run.gains[:1]))
 
     def stretched(self) -> Mixture | None:
         """Further the same way, and then back to the floor of the valley by two iterations."""

@@ -83,10 +83,11 @@ def _in_memory(track: Track, problem: Problem) -> Track:
 def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) -> Track:
     """Keep the best proposal if it gains, and propose a corrected step from whatever is kept."""
     best = max(evaluations, key=lambda evaluation: problem.objective.value(evaluation.point))
-    gained = None if track.accepted is None else problem.objective.gain(track.accepted.point, best.point)
-    lost = gained is not None and not gained >= 0
+    first = track.accepted is None
+    gained = 0 if track.accepted is None else problem.objective.gain(track.accepted.point, best.point)
+    lost = not gained >= 0
     kept = track.evaluation if lost else best
-    damping = track.damping if gained is None else next_damping(track.damping, gained, track.promised or 0)
+    damping = track.damping if first else next_damping(track.damping, gained, track.promised or 0)
     history = (*track.history, kept.point.score)
     ended = replace(track, accepted=kept, proposals=(), n_iter=len(track.history), history=history, damping=damping)
 
@@ -97,7 +98,7 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
     except SingularCovariance:
         return replace(ended, status=TROUBLE)
     # After a loss, what was thought to remain still does, and the loss shows how wrong that thought can be.
-    remaining = max(track.remaining or 0, -(gained or 0)) if lost else step.remaining(gained)
+    remaining = max(track.remaining or 0, -gained) if lost else step.remaining(gained)
     tolerance = _tolerance(track.mixture, problem)
     if remaining < tolerance and not challenger:
         return replace(ended, status=CONVERGED)
@@ -105,7 +106,7 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
         return replace(ended, status=STALLED)
     if ended.n_iter >= _cap(problem, effort.MOST_PASSES):
         return replace(ended, status=CAPPED)
-    crawling = gained is not None and 0 < gained < _CRAWL * step.promised
+    crawling = 0 < gained < _CRAWL * step.promised
     if second := challenger or (step.stretched() if crawling else None):
         proposals.append(second)
     return replace(ended, proposals=tuple(proposals), promised=step.promised, remaining=remaining, chances=chances)
