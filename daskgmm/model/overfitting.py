@@ -3,6 +3,7 @@
 It ranks splits, starts and candidates. It never enters an M-step, so fitted parameters stay maximum likelihood.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,28 +32,35 @@ class Overfitting(NamedTuple):
     Attributes
     ----------
     rounding : (D,) the variance that rounding adds to each column.
-    usual_width : half the log-determinant of a typical component.
+    typical : a mixture of one component, whose covariance centres a weak prior on the others.
     """
 
     rounding: np.ndarray
-    usual_width: float
+    typical: Mixture
 
     @classmethod
     def of(cls, mixture: Mixture, shares: np.ndarray, rounding: np.ndarray) -> "Overfitting":
-        """`shares` are the mixture's `row_shares`."""
-        # As far as a component is in doubt, it is taken to be as wide in each feature as the whole mixture.
-        variances = mixture.variances
-        overall = mixture.weights @ (variances + (mixture.means - mixture.weights @ mixture.means) ** 2)
-        widening = _doubt(mixture, shares) * np.log(overall / variances).sum(1) / 2
-        return cls(rounding, float(mixture.weights @ (_widths(mixture) + widening)))
+        """`shares` are the mixture's `row_shares`. The typical component has the median volume, by weight."""
+        order = np.argsort(np.broadcast_to(mixture.covariance.log_determinants, shares.shape))
+        median = order[np.searchsorted(np.cumsum(mixture.weights[order]), mixture.weights.sum() / 2)]
+        typical = mixture.take(median[None])
+        # As far as it has too few rows itself, it is taken to be as wide as the whole mixture.
+        overall = mixture.weights @ (mixture.variances + (mixture.means - mixture.weights @ mixture.means) ** 2)
+        own = typical.variances[0]
+        widening = own * (np.maximum(overall / own, 1) ** _prior_rows(mixture, shares)[median] - 1)
+        return cls(rounding, replace(typical, covariance=typical.covariance.plus_diagonal(widening)))
 
     def spikes(self, mixture: Mixture, shares: np.ndarray) -> np.ndarray:
         """(K,) the log-density that each component's rows owe to a narrowness which they cannot show."""
-        unproven = _doubt(mixture, shares) * np.maximum(self.usual_width - _widths(mixture), 0)
-        if not self.rounding.any():
-            return unproven
-        # A rounded value stands for any in its step, so it is scored as spread evenly over that.
-        return unproven + mixture.covariance.precision_diagonals @ self.rounding / 2
+        own = mixture.weights / (mixture.weights + _prior_rows(mixture, shares) * shares)
+        own = np.average(own, weights=mixture.weights, keepdims=True) if mixture.family.tied else own
+        covariance: Any = mixture.covariance
+        typical = self.typical.take(np.zeros(len(own), np.intp)).covariance
+        blended = covariance.merged(typical, own, np.zeros((len(own), mixture.n_features)))
+        spikes = np.maximum(blended.log_determinants - covariance.log_determinants, 0) / 2
+        if self.rounding.any():  # A rounded value stands for any in its step, so it is scored as spread evenly over it.
+            spikes = spikes + covariance.precision_diagonals @ self.rounding / 2
+        return np.broadcast_to(spikes, shares.shape)
 
     def optimism(self, mixture: Mixture, shares: np.ndarray) -> np.ndarray:
         """(K,) how much lower the log-density of each component's rows would be on fresh ones.
@@ -62,11 +70,7 @@ class Overfitting(NamedTuple):
         return self.spikes(mixture, shares) + mixture.parameters_a_component * shares / mixture.weights
 
 
-def _widths(mixture: Mixture) -> np.ndarray:
-    return np.broadcast_to(mixture.covariance.log_determinants / 2, mixture.weights.shape)
-
-
-def _doubt(mixture: Mixture, shares: np.ndarray) -> np.ndarray:
-    """A few rows can always be fitted narrowly. It falls from 1, and is ½ at twice the rows that a covariance needs."""
+def _prior_rows(mixture: Mixture, shares: np.ndarray) -> np.ndarray:
+    """The prior is worth one row. Past twice the rows that a covariance needs it fades, so any width can be shown."""
     needed = 2 * mixture.family.rows_needed(mixture.n_features, mixture.n_factors) * shares
     return (needed / np.hypot(needed, mixture.weights)) ** 2
