@@ -73,13 +73,14 @@ class Rows:
         parts = thread_map(lambda block: expect(block, mixture, Wanted(), self.device).scores, self.leaves(mixture))
         return np.concatenate(parts)
 
-    def row_shares(self, mixture: Mixture, components: np.ndarray | None = None) -> np.ndarray:
-        """(K,) the share of all the weight that a typical row of each component has, given each row's `components`."""
+    def row_shares(self, mixture: Mixture, owners: np.ndarray | None = None) -> np.ndarray:
+        """(K,) the share of all the weight in a typical row of each component: by `owners`, or by responsibilities."""
         if not self.uneven:
             return np.full(mixture.n_components, 1 / self.weight)
-        if components is None:
-            components = expect(self.block, mixture, Wanted(components=True, densities=False), self.device).components
-        return row_shares(weight_sums(components, self.block.row_weights, mixture.n_components))
+        if owners is not None:
+            return row_shares(weight_sums(owners, self.block.row_weights, mixture.n_components))
+        squared = replace(self, block=replace(self.block, weights=self.block.row_weights**2))
+        return row_shares(np.array([rows.evaluate(mixture).statistics.mass * rows.weight for rows in (self, squared)]))
 
     def head(self, count: int) -> Self:
         return self if count >= len(self) else type(self)(head(self.block, count), device=self.device)

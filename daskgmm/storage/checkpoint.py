@@ -104,8 +104,6 @@ def _from_format_1(stored: Any) -> Any:
             fields = {key: _from_format_1(value) for key, value in fields.items() if key != "regularizer"}
             if name == "Survey":  # As if the weights were even, which is what that fit assumed.
                 fields["squared_weight"] = fields["weight"] ** 2 / fields["n_rows"]
-            if name == "Track":
-                fields["gains"] = {"tuple": np.diff(fields["history"]["tuple"]).tolist()}
             return {"record": "run" if name == "Track" else name.lower(), "fields": fields}
         case {"dict": {"passes": _, "tracks": {"tuple": tracks}} as fields}:
             fields = {key: _from_format_1(value) for key, value in fields.items()}

@@ -90,6 +90,8 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
     damping = track.damping if first else next_damping(track.damping, gained, track.promised or 0)
     history = (*track.history, kept.point.score)
     ended = replace(track, accepted=kept, proposals=(), n_iter=len(track.history), history=history, damping=damping)
+    if gained > 0:
+        ended = replace(ended, gains=(*track.gains, gained))
 
     try:
         step = _step(kept, ended, problem)
@@ -99,6 +101,7 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
         return replace(ended, status=TROUBLE)
     # After a loss, what was thought to remain still does, and the loss shows how wrong that thought can be.
     remaining = max(track.remaining or 0, -gained) if lost else step.remaining(gained)
+    remaining = min(remaining, max(step.promised, -gained, stopping.remaining_gain(ended.gains)))
     tolerance = _tolerance(track.mixture, problem)
     if remaining < tolerance and not challenger:
         return replace(ended, status=CONVERGED)

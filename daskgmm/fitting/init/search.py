@@ -29,6 +29,7 @@ class Found(NamedTuple):
 
     merit: float
     mixture: Mixture
+    least_gain: float  # What overfitting is worth to one component. A round that gains less is the last.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class Search:
         mixture = run.end.mixture
         shares = self.rows.row_shares(mixture)
         optimism = mixture.weights @ self._judge(mixture, shares).optimism(mixture, shares)
-        return Found(objective.value(run.end) - optimism, mixture)
+        return Found(objective.value(run.end) - optimism, mixture, mixture.parameters_a_component * shares.min())
 
     def grow(self, mixture: Mixture, sizes: np.ndarray) -> Mixture:
         """Split the components that gain most, up to half at a time, until each class has its size."""
@@ -82,7 +83,7 @@ class Search:
                 break
             gained = tried.merit - best.merit
             best = tried if gained > 0 else best
-            if not gained > pruned.parameters_a_component * self.rows.row_shares(best.mixture).min():
+            if not gained > tried.least_gain:
                 break
         return best
 
@@ -122,7 +123,7 @@ def improved(mixture: Mixture, rows: Rows, problem: Problem, rng: np.random.Gene
     """With components moved to clusters that these rows show and the search's did not, or None if there are none."""
     search = Search(rows, problem, rng)
     with suppress(SingularCovariance):
-        before = search.settle(mixture, 0)
+        before = search.settle(mixture, 1)  # The merit needs weights that are those of these rows.
         after = search.rearrange(before, exploring=False)
         return None if after is before else after.mixture
     return None

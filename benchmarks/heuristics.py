@@ -1,0 +1,129 @@
+"""Switches off each heuristic of the default fit in turn, over the cases of `benchmarks.dirty`.
+
+A heuristic pays if the fits without it have more faults, a lower likelihood, more passes or more CPU time.
+"""
+
+import argparse
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+from unittest.mock import Mock, patch
+
+import numpy as np
+
+from benchmarks.dirty import Result, measure, prepare
+from daskgmm.fitting import effort
+from daskgmm.fitting.em import anderson, corrected, steps
+from daskgmm.fitting.init import first, prune, search, split, starts
+from daskgmm.fitting.rows import Rows
+from daskgmm.kernels.estep import expect
+from daskgmm.kernels.result import Wanted
+from daskgmm.model import overfitting
+from daskgmm.model.covariances import SingularCovariance
+
+Switch = Callable[[], AbstractContextManager[Any]]
+NOTABLE = 0.003  # log-likelihood per row
+
+
+def setting(owner: Any, name: str, value: Any) -> Switch:
+    return lambda: patch.object(owner, name, value)
+
+
+def after(owner: Any, name: str, change: Callable[..., Any]) -> Switch:
+    """`change` takes the function's result, and then its arguments."""
+    function = getattr(owner, name)
+    return setting(owner, name, lambda *arguments: change(function(*arguments), *arguments))
+
+
+def before(owner: Any, name: str, change: Callable[..., tuple[Any, ...]]) -> Switch:
+    function = getattr(owner, name)
+    return setting(owner, name, lambda *arguments: function(*change(*arguments)))
+
+
+def without_cut(index: int) -> Switch:
+    return after(split, "_cuts", lambda sides, *_: np.delete(sides, index, axis=0))
+
+
+def without_start(index: int) -> Switch:
+    return setting(starts, "_VARIED", starts._VARIED[:index] + starts._VARIED[index + 1 :])
+
+
+def likeliest(owned: Any, mixture: Any, rows: Rows, _: Any) -> Any:
+    return owned._replace(owners=expect(rows.block, mixture, Wanted(components=True)).components.astype(np.intp))
+
+
+def only_removing(prunings: prune.Prunings, mixture: Any, owned: Any, *_: Any) -> prune.Prunings:
+    return prunings._replace(
+        costs=np.where(prunings.costs < np.inf, owned.removal_costs, np.inf), merging=owned.shares < 0
+    )
+
+
+def only_merging(mixture: Any, owned: Any, *rest: Any) -> tuple[Any, ...]:
+    return mixture, owned._replace(removal_costs=owned.removal_costs + np.inf), *rest
+
+
+SWITCHES: dict[str, Switch] = {
+    "growth from one component": setting(search.Search, "grow", Mock(side_effect=SingularCovariance)),
+    "split and prune": setting(search.Search, "overgrown", lambda *_: None),
+    "splits that are not known to pay": before(
+        search.Search, "overgrown", lambda self, mixture, _: (self, mixture, False)
+    ),
+    "rare clusters": setting(steps, "improved", lambda *_: None),
+    "a challenger's second chance": after(steps, "_challenger", lambda found, *_: (found[0], min(found[1], 1))),
+    "the cut along the leading axis": without_cut(0),
+    "the cut of core from tail": without_cut(1),
+    "the cut along the tail's axis": without_cut(2),
+    "children's share of the parent": setting(split, "_PARENT_ROWS", 1e-3),
+    "drawn owners": after(search, "ownership", likeliest),
+    "merging": after(search, "try_pruning", only_removing),
+    "removing": before(search, "try_pruning", only_merging),
+    "the weak prior": after(overfitting, "_prior_rows", lambda rows, *_: 0 * rows),
+    "spreading rounded values": after(
+        overfitting.Overfitting, "of", lambda judge, *_: judge._replace(rounding=np.zeros(1))
+    ),
+    "effective rows": setting(Rows, "uneven", False),
+    "several starts": setting(effort, "MOST_STARTS", 1),
+    "stopping when starts agree": setting(effort, "AGREEING_STARTS", np.inf),
+    "comparing starts on the sample": setting(effort, "LEADERS", 1),
+    "settling on the sample": setting(
+        first, "_on_whole_sample", lambda found, *_: max(found, key=first._merit).mixture
+    ),
+    "pooling in starts": setting(starts, "_POOLING", 0),
+    **{f"the start {recipe}": without_start(index) for index, recipe in enumerate(starts._VARIED)},
+    "Anderson acceleration": setting(anderson.Anderson, "beyond", lambda *_: None),
+    "Anderson's backing off": setting(anderson.Anderson, "_adapt", lambda *_: None),
+    "brakes": setting(corrected, "_CURVATURE_NOISE", 0),
+    "the trust region": setting(corrected.CorrectedStep, "_trusted", lambda *_: True),
+    "damping": setting(steps, "next_damping", lambda damping, *_: damping),
+    "stretched steps": setting(corrected.CorrectedStep, "stretched", lambda _: None),
+}
+
+
+def compare(name: str, cases: list[str], on: list[Result], off: list[Result]) -> str:
+    faults, scores, passes, _ = (np.array(off) - np.array(on)).T
+    slower = np.array([without.seconds / result.seconds for result, without in zip(on, off, strict=True)])
+    notes = [
+        f"{case} {score:+.3f}" + f" ({fault:+.0f} faults)" * bool(fault)
+        for case, fault, score in zip(cases, faults, scores, strict=True)
+        if fault or abs(score) > NOTABLE
+    ]
+    totals = f"{faults.sum():+3.0f} faults {passes.sum():+4.0f} passes {np.exp(np.log(slower).mean()):5.2f}x CPU"
+    return f"without {name:36} {totals}  {', '.join(notes)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", default=[""], metavar="WORD", help="switches whose names have one")
+    args, cases = prepare(parser)
+    on = [measure(case, seed) for _, seed, case in cases]
+    faults, _, passes, seconds = np.sum(on, axis=0)
+    print(f"with everything: {faults:.0f} faults, {passes:.0f} passes, {seconds:.0f} CPU s", flush=True)
+    for name, switch in SWITCHES.items():
+        if any(word in name for word in args.only):
+            with switch():
+                off = [measure(case, seed) for _, seed, case in cases]
+            print(compare(name, [name for name, *_ in cases], on, off), flush=True)
+
+
+if __name__ == "__main__":
+    main()
