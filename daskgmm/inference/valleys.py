@@ -1,0 +1,137 @@
+"""The valleys between a mixture's components, as a tree that can be cut into any number of clusters.
+
+The pass between two neighbours is the lowest density along their ridgeline. Groups are joined from the highest pass
+down, and a valley's depth is how far the lower of its two peaks stands above it (the persistence of Chazal, Guibas,
+Oudot and Skraba 2013). It needs no rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from daskgmm.engine.threads import serial_blas
+from daskgmm.inference.landscape import Landscape, landscape_of
+from daskgmm.kernels.estep import expect
+from daskgmm.kernels.result import LOG_JOINT
+from daskgmm.model.block import Block
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.ridgelines import ridgeline
+
+_NEIGHBOURS = 8  # A group needs only its highest pass, and that is to one of the nearest.
+_CELLS = 1 << 20  # of components x components, or of points x features, at once
+_PAIRS_AT_ONCE = 64  # Enough to repay a call of the kernel, and few enough to have few components near them.
+# Steps in the log of the odds, since even steps miss the valley beside a narrow component. They are closest in the
+# middle, where the valley between equal widths lies, and reach e^±14, for widths a thousand times apart.
+_LOG_ODDS = 2 * np.sinh(np.linspace(-2.65, 2.65, 21))
+_FINE_STEPS = 14  # around the lowest of those: a deep valley is sharp, and a coarse step misses its floor by many nats
+_LEAST_HILL = 0.5  # nats: above the ripples along one group, and below any peak that makes a cluster
+
+
+class Valleys(NamedTuple):
+    """The K - 1 edges of a tree over the components.
+
+    Attributes
+    ----------
+    pairs : (K - 1, 2) the components on either side.
+    depths : (K - 1,) in nats; 0 where one side is only a shoulder of the other.
+    weights : (K - 1,) of the lighter side.
+    """
+
+    pairs: np.ndarray
+    depths: np.ndarray
+    weights: np.ndarray
+
+
+def valleys_of(mixture: Mixture) -> Valleys:
+    """Worked out once for a mixture, at a cost near that of an E-step on a few hundred rows a component."""
+    if "valleys" not in mixture.prepared:
+        with serial_blas():
+            landscape = landscape_of(mixture)
+            heights = landscape.heights(landscape.means)
+            neighbours = _neighbours(landscape, heights)
+            pairs = _pairs(neighbours)
+            passes, indirect = _passes(landscape, heights, neighbours, pairs)
+        # A path over a third hill shares its pass with the path to that hill, which is the one to take.
+        order = np.lexsort((-passes, indirect))
+        mixture.prepared["valleys"] = _tree(pairs[order], passes[order], heights, mixture.weights)
+    return mixture.prepared["valleys"]
+
+
+def _neighbours(landscape: Landscape, heights: np.ndarray) -> np.ndarray:
+    """(K, N + 1) the densest components at each mean, densest first.
+
+    The last is the densest of those that stand higher, so that every component has a way to the summit.
+    """
+    count = landscape.n_components
+    most = min(_NEIGHBOURS + 1, count)  # A component is usually its own densest.
+    ranks = np.argsort(np.argsort(heights, kind="stable"))
+    parts = []
+    for block in Block(landscape.means, range(count)).split(_CELLS // count + 1):
+        log_joint = np.nan_to_num(np.asarray(expect(block, landscape, LOG_JOINT).probabilities, np.float64))
+        densest = np.argpartition(-log_joint, most - 1, axis=1)[:, :most]
+        order = np.argsort(-np.take_along_axis(log_joint, densest, 1), axis=1)
+        uphill = np.where(ranks > ranks[block.position_array, None], log_joint, -np.inf).argmax(1)
+        parts.append(np.column_stack([np.take_along_axis(densest, order, 1), uphill]))
+    return np.concatenate(parts)
+
+
+def _pairs(neighbours: np.ndarray) -> np.ndarray:
+    """(P, 2) each pair once, a component at a time, and its densest neighbours first."""
+    pairs = np.column_stack([np.arange(len(neighbours)).repeat(neighbours.shape[1]), neighbours.ravel()])
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    return pairs[np.sort(np.unique(np.sort(pairs), axis=0, return_index=True)[1])]
+
+
+def _passes(
+    landscape: Landscape, heights: np.ndarray, neighbours: np.ndarray, pairs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(P,) the least height along each pair's ridgeline, and (P,) whether it crosses another hill on the way."""
+    size = min(_PAIRS_AT_ONCE, _CELLS // (len(_LOG_ODDS) * landscape.n_features) + 1)
+    passes = np.empty(len(pairs))
+    indirect = np.empty(len(pairs), bool)
+    for start in range(0, len(pairs), size):
+        part = slice(start, start + size)
+        batch = pairs[part]
+        nearby = landscape.near(np.union1d(batch, neighbours[batch]))
+        coarse = _profiles(landscape, nearby, batch, np.tile(_LOG_ODDS, (len(batch), 1)))
+        step = np.clip(coarse.argmin(1), 1, len(_LOG_ODDS) - 2)
+        around = np.linspace(_LOG_ODDS[step - 1], _LOG_ODDS[step + 1], _FINE_STEPS + 2, axis=1)[:, 1:-1]
+        lowest = np.minimum(coarse.min(1), _profiles(landscape, nearby, batch, around).min(1))
+        # Where many components overlap, those left out add about as much along the way as they do at its ends.
+        left_out = heights[batch] - nearby.heights(landscape.means[batch.ravel()]).reshape(-1, 2)
+        passes[part] = np.minimum(lowest + left_out.min(1), heights[batch].min(1))
+        indirect[part] = _has_hill(coarse)
+    return passes, indirect
+
+
+def _profiles(landscape: Landscape, nearby: Landscape, pairs: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    """(P, S) the heights of the `nearby` components along each pair's ridgeline, at its own `log_odds`, (P, S)."""
+    points = [ridgeline(landscape, a, b, odds) for (a, b), odds in zip(pairs, np.exp(log_odds), strict=True)]
+    return nearby.heights(np.concatenate(points)).reshape(log_odds.shape)
+
+
+def _has_hill(profiles: np.ndarray) -> np.ndarray:
+    """(P,) whether some point of each profile, (P, S), has a valley on both sides."""
+    before = np.minimum.accumulate(profiles, axis=1)
+    after = np.minimum.accumulate(profiles[:, ::-1], axis=1)[:, ::-1]
+    return (profiles - np.maximum(before, after)).max(1) > _LEAST_HILL
+
+
+def _tree(pairs: np.ndarray, passes: np.ndarray, heights: np.ndarray, weights: np.ndarray) -> Valleys:
+    """Kruskal's algorithm, on pairs in order. Each group's peak and weight are kept at its root."""
+    groups = DisjointSet(range(len(heights)))
+    peaks = heights.copy()
+    totals = weights.copy()
+    edges = []
+    depths = []
+    lighter = []
+    for edge in range(len(pairs)):
+        roots = [groups[end] for end in pairs[edge].tolist()]
+        if groups.merge(*roots):
+            edges.append(edge)
+            depths.append(peaks[roots].min() - passes[edge])
+            lighter.append(totals[roots].min())
+            peaks[roots] = peaks[roots].max()
+            totals[roots] = totals[roots].sum()
+    return Valleys(pairs[edges], np.array(depths), np.array(lighter))
