@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import DensityMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -11,16 +12,22 @@ from sklearn.utils.validation import check_is_fitted
 from daskgmm.errors import InputError
 from daskgmm.estimators.attributes import covariance_from_precisions, model_from_arrays
 from daskgmm.estimators.base import FittedMixture, run_fit, seed_from
+from daskgmm.estimators.outputs import apply_to
+from daskgmm.fitting import effort
 from daskgmm.fitting.selection import information_criteria
 from daskgmm.fitting.settings import GivenStart, Settings, start_from_model
-from daskgmm.inference.scoring import LikelihoodTotals
+from daskgmm.inference.clusters import chosen_clusters, clusters_of
+from daskgmm.inference.membership import ClusterScorer
+from daskgmm.inference.scoring import LikelihoodTotals, Scorer
 from daskgmm.model.covariances import LowRank
 from daskgmm.model.families import family_named
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.validation import checked_array, checked_weights
-from daskgmm.sources.opening import open_data
+from daskgmm.report.sample import read_sample
+from daskgmm.sources.opening import open_data, open_for_model
 from daskgmm.sources.source import Source
+from daskgmm.stability import refit_resamples, require_repeats
 from daskgmm.storage.archive import Location
 
 
@@ -67,6 +74,7 @@ class GaussianMixture(DensityMixin, FittedMixture):
     weights_, means_, covariances_, precisions_, precisions_cholesky_ : float64 arrays in scikit-learn's shapes
         Components are in order of weight unless a start was given, and in transformed units.
     loadings_ : (n_components, n_features, n_factors), and noise_variances_ : (n_components, n_features)
+    clusters_ : (n_components,), each component's cluster, numbered by weight; and n_clusters_
     converged_, n_iter_, lower_bound_, lower_bounds_, n_features_in_, feature_names_in_ : as in scikit-learn
     log_likelihood_ : the total, of the fitted parameters on all the rows
     history_ : the mean log-likelihood at the start and after each iteration
@@ -152,6 +160,57 @@ class GaussianMixture(DensityMixin, FittedMixture):
     def predict(self, X: Any) -> Any:
         """Each row's likeliest component; -1 for a row with nothing observed."""
         return self._per_row(X, "component", components=True)
+
+    @property
+    def clusters_(self) -> np.ndarray:
+        return clusters_of(self._model).copy()
+
+    @property
+    def n_clusters_(self) -> int:
+        return int(self.clusters_.max()) + 1
+
+    def set_clusters(self, clusters: Any) -> Self:
+        """Group the components anew, for `predict_cluster` and `save`. The density stays as it is.
+
+        Parameters
+        ----------
+        clusters : int, list of lists, or None
+            A number of clusters; the components of each, such as [[0, 3], [1], [2, 4]]; or None for those that the
+            density's valleys make. They are numbered by weight in every case.
+        """
+        model = self._model
+        self.model_ = replace(model, clusters=chosen_clusters(model.mixture, clusters))
+        return self
+
+    def predict_cluster(self, X: Any) -> Any:
+        """(n,) each row's cluster, the one with the highest summed probability; -1 for a row with nothing observed."""
+        scorer = ClusterScorer(Scorer(self._model, densities=False, device=self.device), self.clusters_)
+        return apply_to(X, self._open(X), scorer.clusters_alone)
+
+    def stability(self, X: Any, n_repeats: int = 10, sample_weight: Any = None) -> pd.DataFrame:
+        """How often each cluster comes back when the model is fitted afresh to resamples of a sample of X.
+
+        Parameters
+        ----------
+        X, sample_weight : the data that the model was fitted to. It is read once.
+        n_repeats : the number of refits.
+
+        Returns
+        -------
+        A table with a row for each cluster: its `weight`, the share of the refits in which it `came_back`, and its
+        mean `overlap` (Jaccard index) with the refit's cluster that is most like it.
+        """
+        require_repeats(n_repeats)
+        model = self._model
+        source = open_for_model(X, model.features, who=type(self).__name__, weights=sample_weight)
+        settings = replace(Settings(**self._shared_settings(source)), n_factors=model.mixture.n_factors or None)
+        size = effort.sample_size(settings, len(model.features))
+        sample, n_rows = read_sample(model, source, size, settings.missing)
+        counted = source.weighting == "counts" and len(sample) == n_rows
+        found = refit_resamples(model, sample, settings, n_repeats, counted)
+        weights = np.bincount(self.clusters_, model.mixture.weights)
+        table = pd.DataFrame({"weight": weights, "came_back": found.came_back, "overlap": found.overlap})
+        return table.rename_axis("cluster")
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-density of the rows that have anything observed."""

@@ -8,17 +8,13 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from daskgmm.engine.reader import Reader, active_client
 from daskgmm.errors import InputError
-from daskgmm.fitting.settings import Shape
-from daskgmm.fitting.survey.cleaning import Cleaner
-from daskgmm.fitting.survey.sampling import standing_for
-from daskgmm.fitting.survey.tally import Surveyor
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
 from daskgmm.report import data_pictures, grid_pictures, model_pictures
 from daskgmm.report.canvas import Picture
 from daskgmm.report.digest import MOST_PLAIN_AXES, digest, digest_without_data
+from daskgmm.report.sample import read_sample
 from daskgmm.report.tables import CRITERIA, criterion_used
 from daskgmm.report.text import listed
 from daskgmm.report.writing import Run, read_run
@@ -50,7 +46,7 @@ def criterion(selection: Any) -> Picture:
 
 
 def heat_map(model: Any) -> Picture:
-    """Each component's mean in each feature, in deviations from the overall mean."""
+    """Each cluster's mean in each feature, in deviations from the overall mean."""
     return model_pictures.heat_map(_run(model).model)
 
 
@@ -72,12 +68,12 @@ def scatter(model: Any, X: Any = None, features: Sequence[str | int] | None = No
 
 
 def component_map(model: Any, X: Any = None) -> Picture:
-    """A grid's cells, coloured by component."""
+    """A grid's cells, coloured by cluster."""
     return grid_pictures.component_map(*_with_atlas(model, X))
 
 
 def profiles(model: Any, X: Any = None) -> Picture:
-    """Each component's mean along a grid's feature dimension."""
+    """Each cluster's mean along a grid's feature dimension."""
     return grid_pictures.profiles(*_with_atlas(model, X))
 
 
@@ -116,13 +112,6 @@ def _column(features: Features, feature: str | int) -> int:
 
 
 def _sampled(model: FittedModel, X: Any, columns: list[int] | None) -> ReportData:
-    source, names = open_for_model(X, model.features), model.features.names
-    size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(names))
-    surveyor = Surveyor(Features(names), Shape.of(model.mixture), 0, size, 1.0, source.weighting is not None)
-    client = None if source.in_memory else active_client()
-    with Reader(source, client=client, prepare=Cleaner(names, "marginalize", 1.0), cache=False) as reader:
-        tally = reader.reduce(surveyor, "survey")
-    if not (n_rows := int(tally.counts[0])):
-        raise InputError(f"{source.name} has no rows with anything observed. Check the data and its options.")
-    sample = standing_for(tally.sample.in_order(), tally.sums[0])
+    source = open_for_model(X, model.features)
+    sample, n_rows = read_sample(model, source, min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(model.features)))
     return digest(model, sample, n_rows, grid=source.grid, features=columns)

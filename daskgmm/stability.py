@@ -1,0 +1,107 @@
+"""How often each cluster comes back when the model is fitted afresh to resampled rows (Hennig 2007)."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from daskgmm.errors import InputError
+from daskgmm.fitting.fit import fit
+from daskgmm.fitting.settings import Settings
+from daskgmm.inference.clusters import clusters_of, find_clusters
+from daskgmm.inference.membership import matched_share, overlaps, row_clusters
+from daskgmm.model.block import Block
+from daskgmm.model.fitted import FittedModel
+from daskgmm.model.mixture import Mixture
+from daskgmm.options import Option
+from daskgmm.sources.opening import open_data
+
+LEAST_OVERLAP = 0.75  # The Jaccard index at which a cluster has come back. Half of a split one, at 0.5, has not.
+
+
+class Stability(NamedTuple):
+    """
+    Attributes
+    ----------
+    came_back : (C,) the share of the refits in which each cluster did.
+    overlap : (C,) each cluster's mean Jaccard index with the refit's cluster that is most like it.
+    agreement : the mean share of the rows that a refit puts in the matching cluster.
+    n_clusters : (repeats,) that each refit has.
+    """
+
+    came_back: np.ndarray
+    overlap: np.ndarray
+    agreement: float
+    n_clusters: np.ndarray
+
+
+def require_repeats(n_repeats: int, labelled: bool = False) -> None:
+    """Refuse a request before any work is done."""
+    Option(int, 1).check("n_repeats", n_repeats)
+    if labelled:
+        raise InputError("A classifier's groups are its classes, which always come back. Leave out --repeats.")
+
+
+def refit_resamples(
+    model: FittedModel,
+    sample: Block,
+    settings: Settings,
+    n_repeats: int,
+    counted: bool = False,
+    on_progress: Callable[[int], None] | None = None,
+) -> Stability:
+    """Each refit has the model's family and K, and a seed and starts of its own.
+
+    Parameters
+    ----------
+    sample : rows in the model's units, which are resampled, and on which clusters are compared.
+    settings : those of the model's fit.
+    counted : whether the sample's weights are true frequencies.
+    on_progress : is told how many refits are done.
+    """
+    mixture = model.mixture
+    clusters = clusters_of(model)
+    count = int(clusters.max()) + 1
+    # Clusters that the user chose are compared with as many of each refit's.
+    asked = None if np.array_equal(clusters, find_clusters(mixture)) else count
+    own = row_clusters(mixture, clusters, sample)
+    tables = []
+    found = []
+    for repeat in range(n_repeats):
+        refit = _refit(mixture, sample, settings, counted, np.random.default_rng([settings.seed, repeat]))
+        theirs = find_clusters(refit, asked)
+        tables.append(overlaps(own, row_clusters(refit, theirs, sample), sample.row_weights))
+        found.append(theirs.max() + 1)
+        if on_progress is not None:
+            on_progress(repeat + 1)
+    jaccard = np.array([_best_jaccard(table, count) for table in tables])
+    agreement = float(np.mean([matched_share(table) for table in tables]))
+    return Stability((jaccard >= LEAST_OVERLAP).mean(0), jaccard.mean(0), agreement, np.array(found))
+
+
+def _refit(mixture: Mixture, sample: Block, settings: Settings, counted: bool, rng: np.random.Generator) -> Mixture:
+    """By the Bayesian bootstrap (Rubin 1981), which reweights rows: repeated ones would attract components."""
+    if counted:
+        source = open_data(sample.rows, counts=rng.gamma(sample.row_weights))
+    else:
+        source = open_data(sample.rows, weights=sample.row_weights * rng.exponential(size=len(sample)))
+    afresh = replace(
+        settings,
+        components=(mixture.n_components,),
+        covariance_types=(mixture.family.name,),
+        n_factors=mixture.n_factors or None,
+        criterion="bic",
+        start=None,
+        seed=int(rng.integers(2**31)),
+    )
+    return fit(source, afresh).mixture
+
+
+def _best_jaccard(table: coo_array, count: int) -> np.ndarray:
+    """(count,) for each cluster down a table of overlaps; 0 for one that has no rows."""
+    unions = table.sum(1)[table.row] + table.sum(0)[table.col] - table.data
+    best = np.zeros(count)
+    np.maximum.at(best, table.row, table.data / unions)
+    return best
