@@ -3,6 +3,7 @@
 The model knows its features, missing values and transforms, so they need no flags here."""
 
 import argparse
+from dataclasses import replace
 
 from daskgmm.commands.common import (
     Joined,
@@ -14,13 +15,23 @@ from daskgmm.commands.common import (
     run,
     say,
 )
+from daskgmm.errors import InputError
 
 EXAMPLES = """\
 examples:
   daskgmm predict runs/events events.parquet --keep id -o scored.parquet
   daskgmm predict runs/events events.parquet --keep "*" --anomaly-rate 0.001 -o flagged.csv
+  daskgmm predict runs/events events.parquet --clusters 0+3,1,2+4 -o grouped.parquet
   daskgmm predict runs/ocean ocean.zarr --probabilities --impute -o regions.zarr
   daskgmm predict runs/big s3://bucket/table/ --scheduler tcp://10.0.0.1:8786 -o s3://bucket/scored/"""
+
+
+def clusters(text: str) -> int | list[list[int]]:
+    """`6`, or the components of each cluster: `0+3,1,2+4`."""
+    groups = [[member.strip() for member in group.split("+")] for group in text.split(",")]
+    if not all(member.isdecimal() for group in groups for member in group):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number of clusters, like 6, nor groups like 0+3,1,2+4")
+    return int(text) if text.strip().isdecimal() else [[int(member) for member in group] for group in groups]
 
 
 def build_parser() -> Parser:
@@ -30,6 +41,12 @@ def build_parser() -> Parser:
 
     written = parser.add_argument_group("what to add")
     written.add_argument("--keep", action=Joined, metavar="A,B", help='input columns to copy, or "*" for all')
+    written.add_argument(
+        "--clusters",
+        type=clusters,
+        metavar="N|GROUPS",
+        help="another number of clusters, or the components of each, such as 0+3,1,2+4",
+    )
     written.add_argument("--probabilities", action="store_true", help="of each component or class")
     written.add_argument("--anomaly-rate", type=float, metavar="P", help="flag rows as rare as this share of the fit's")
     written.add_argument("--impute", action="store_true", help="the features, with their gaps filled")
@@ -43,6 +60,7 @@ def build_parser() -> Parser:
 
 def predict(args: argparse.Namespace) -> None:
     from daskgmm.commands.writing import write
+    from daskgmm.inference.clusters import chosen_clusters
     from daskgmm.inference.scoring import Scorer
     from daskgmm.kernels.devices import require_device
     from daskgmm.kernels.estep import warm_up
@@ -53,13 +71,20 @@ def predict(args: argparse.Namespace) -> None:
 
     require_device(args.device)
     destination, model = Destination(args.output, args.overwrite, args.data), load_model(args.model)
+    if args.clusters is not None:
+        if model.classes:
+            raise InputError("This model is a classifier, so its classes are its groups. Leave out --clusters.")
+        model = replace(model, clusters=chosen_clusters(model.mixture, args.clusters))
     scorer = Scorer(model, True, args.probabilities, args.anomaly_rate, args.impute, args.device)
     source = open_for_model(args.data, model.features, keep=args.keep, **data_options(args))
     destination.protect(source.dataset.paths)
     for notice in source.notices:
         say(args, notice)
     warm_up(source.dtype)
-    write(args, *plan_predictions(source, model, scorer, destination.format), destination, "predict")
+    source, columns, tiled = plan_predictions(source, model, scorer, destination.format)
+    for notice in columns.notices:
+        say(args, notice)
+    write(args, source, columns, tiled, destination, "predict")
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -31,6 +31,7 @@ class Columns:
     blanks : what a column holds on the cells of a grid that `where` leaves out, if not a gap.
     attrs : by variable name, such as units.
     outside : how many of a block's rows are outside the domain of the model's transforms.
+    notices : what the user should be told about these columns.
     """
 
     make: Callable[[Block], pa.Table]
@@ -39,6 +40,7 @@ class Columns:
     blanks: dict[str, Any] = field(default_factory=dict)
     attrs: dict[str, dict[str, Any]] = field(default_factory=dict)
     outside: Callable[[Block], int] | None = None
+    notices: tuple[str, ...] = ()
 
     @property
     def row_bytes(self) -> int:

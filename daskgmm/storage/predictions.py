@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from daskgmm.inference.clusters import clusters_of
 from daskgmm.inference.domain import count_outside
+from daskgmm.inference.membership import ClusterScorer
+from daskgmm.inference.scoring import Scorer
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.sources.names import Catalogue
@@ -17,10 +20,11 @@ from daskgmm.storage.columns import Columns, Wide, from_numpy, renamed_apart
 from daskgmm.storage.filling import merge_filled, transformed
 
 _TILE_BYTES = 48 << 20
+_BLANKS = {"component": -1, "cluster": -1}
 Scores = Callable[[Block], dict[str, np.ndarray]]
 
 
-def plan_predictions(source: Source, model: FittedModel, scorer: Scores, format: str) -> tuple[Source, Columns, bool]:
+def plan_predictions(source: Source, model: FittedModel, scorer: Scorer, format: str) -> tuple[Source, Columns, bool]:
     """The source cut to suit the output, the columns, and whether they go on the source's cells."""
     dataset, kept = source.dataset, Catalogue(source.dataset).match(source.options.keep, "--keep")
     arrays = dataset.geometry is not None
@@ -32,13 +36,14 @@ def plan_predictions(source: Source, model: FittedModel, scorer: Scores, format:
         kept = list(dict.fromkeys(places + kept))
     imputing = "filled" in scorer(Block(np.empty((0, len(source.features)), source.dtype), range(0)))
     source = (untransformed if imputing else rebuild)(source, keep=tuple(kept), ordered=not tiled, scoring=True)
+    scores = scorer if model.classes else ClusterScorer(scorer, clusters_of(model))
     make = Predictions(
-        scorer, model, source.columns if imputing else (), source.filtered and not tiled, source.grid is not None
+        scores, model, source.columns if imputing else (), source.filtered and not tiled, source.grid is not None
     )
-    schema = make(next(source.partitions[0].read()).take(slice(0, 0))).schema
+    empty = next(source.partitions[0].read()).take(slice(0, 0))
     wide = _wide(source) if imputing and tiled else {}
     outside = make.count_outside if model.features.transforms else None
-    columns = Columns(make, schema, wide, {"component": -1}, _attrs(source), outside)
+    columns = Columns(make, make(empty).schema, wide, _BLANKS, _attrs(source), outside, make.notices(empty))
     if tiled:
         source = rebuild(source, most_rows=max(1, _TILE_BYTES // columns.row_bytes))
     return source, columns, tiled
@@ -53,6 +58,21 @@ class Predictions:
     gridded: bool
 
     def __call__(self, block: Block) -> pa.Table:
+        row, kept, results = self._parts(block)
+        return pa.table(row | renamed_apart(kept, row.keys() | results.keys()) | results)
+
+    def notices(self, block: Block) -> tuple[str, ...]:
+        """One for each of the input's columns that gives way to a result of the same name."""
+        row, kept, results = self._parts(block)
+        written = renamed_apart(kept, row.keys() | results.keys())
+        return tuple(
+            f"The input's column {old!r} is written as {new!r}, since predict adds a column of that name."
+            for old, new in zip(kept, written, strict=True)
+            if old != new
+        )
+
+    def _parts(self, block: Block) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        """The columns of the row's position, of the input, and of the results."""
         scores = self.scorer(self._transformed(block))
         row = {"row": from_numpy(block.position_array.astype(np.int64))} if self.numbered else {}
         results = self._results(scores)
@@ -60,7 +80,7 @@ class Predictions:
         if self.filled:
             filled = merge_filled(block, scores["filled"], self.gridded)
             kept.update(zip(self.filled, map(from_numpy, filled.T), strict=True))
-        return pa.table(row | renamed_apart(kept, row.keys() | results.keys()) | results)
+        return row, kept, results
 
     def count_outside(self, block: Block) -> int:
         return count_outside(self.model.features, self._transformed(block))
@@ -79,6 +99,8 @@ class Predictions:
         if "anomaly" in scores:
             results["anomaly"] = from_numpy(scores["anomaly"])
             results["odd_feature"] = _lookup(self.model.features.names, scores["odd_feature"])
+        if "cluster" in scores:  # Last, so that the other columns keep their places.
+            results["cluster"] = from_numpy(scores["cluster"])
         return results
 
 
