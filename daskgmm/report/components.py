@@ -30,11 +30,6 @@ def colour(index: int) -> str:
     return "#" + "".join(f"{round(255 * part):02x}" for part in shade)
 
 
-def colours_of(mixture: Mixture) -> list[str]:
-    """A colour a component; a classifier's components have their class's."""
-    return [colour(index) for index in (range(mixture.n_components) if mixture.owners is None else mixture.owners)]
-
-
 def names_of(model: FittedModel, width: int = 30) -> list[str]:
     """A component's number, which `predict` writes, or a classifier's label."""
     owners = model.mixture.owners

@@ -12,7 +12,8 @@ from daskgmm.model.features import Transform
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.report.canvas import BARS, INK, WIDTH, Picture, axis_name, corner_note, padded, panels, set_scale, styled
-from daskgmm.report.components import colours_of, heaviest, names_of
+from daskgmm.report.components import heaviest
+from daskgmm.report.groups import groups_of
 from daskgmm.report.ranges import plot_range
 from daskgmm.report.text import percent
 from daskgmm.storage.report_data import Cloud, Histogram, ReportData
@@ -38,7 +39,7 @@ def histograms(model: FittedModel, data: ReportData) -> Picture:
     figure, grid = panels(count, columns, 2.3 if columns <= 2 else 1.5, margins=(0.2, 0.2, 0.35, 0.3))
     for axes, histogram in zip(grid, data.histograms, strict=True):
         _draw_bars(axes, histogram)
-        peak = _draw_curves(axes, model.mixture, histogram, MOST_CURVES // count)
+        peak = _draw_curves(axes, model, histogram, MOST_CURVES // count)
         _frame_density(axes, model, histogram, peak)
         axes.set_title(_name(model, histogram.feature, 120 // columns))
     return figure
@@ -49,14 +50,15 @@ def one_feature(model: FittedModel, data: ReportData) -> Picture:
     figure, (raw, bars, curves, both) = panels(4, 2, 2.2, margins=(0.8, 0.15, 0.35, 0.5))
     histogram, cloud = data.histograms[0], data.cloud
     name, transform = _name(model, histogram.feature, 36), _transform(model, histogram.feature)
-    _draw_dots(raw, cloud.positions, cloud.points[:, 0], to_rgba_array(colours_of(model.mixture))[cloud.components])
-    raw.set(title="The values, coloured by component", xlabel="row", ylabel=name)
+    groups = groups_of(model)
+    _draw_dots(raw, cloud.positions, cloud.points[:, 0], to_rgba_array(groups.colours)[cloud.components])
+    raw.set(title=f"The values, coloured by {groups.noun}", xlabel="row", ylabel=name)
     set_scale(raw.xaxis, padded(0, cloud.positions.max(), 0.02), whole=True)
     set_scale(raw.yaxis, padded(*histogram.edges[[0, -1]]), transform)
 
     for axes in (bars, both):
         _draw_bars(axes, histogram)
-    peak = max(_draw_curves(axes, model.mixture, histogram, MOST_CURVES // 2, axes is both) for axes in (curves, both))
+    peak = max(_draw_curves(axes, model, histogram, MOST_CURVES // 2, axes is both) for axes in (curves, both))
     titles = ("Their histogram", "The weighted components", "The components and their sum over the histogram")
     for axes, title in zip((bars, curves, both), titles, strict=True):
         _frame_density(axes, model, histogram, peak)
@@ -71,12 +73,13 @@ def _draw_bars(axes: Axes, histogram: Histogram) -> None:
         corner_note(axes, f"{percent(histogram.outside)} off the axis")
 
 
-def _draw_curves(axes: Axes, mixture: Mixture, histogram: Histogram, most: int, with_sum: bool = True) -> float:
+def _draw_curves(axes: Axes, model: FittedModel, histogram: Histogram, most: int, with_sum: bool = True) -> float:
     """Gives the height that the sum reaches, leaving out narrow spikes."""
+    mixture = model.mixture
     means, deviations = mixture.means[:, histogram.feature], np.sqrt(mixture.variances[:, histogram.feature])
     peaks, shown = mixture.weights / deviations / np.sqrt(2 * np.pi), heaviest(mixture, most)
     curves = np.stack([means[:, None] + deviations[:, None] * _STEPS, peaks[:, None] * np.exp(-(_STEPS**2) / 2)], 2)
-    colours, width = to_rgba_array(colours_of(mixture))[shown], 1.2 if len(shown) <= _MOST_NAMED else 0.6
+    colours, width = to_rgba_array(groups_of(model).colours)[shown], 1.2 if len(shown) <= _MOST_NAMED else 0.6
     axes.add_collection(LineCollection(list(curves[shown]), colors=colours, linewidths=width), autolim=False)
 
     def total(x: np.ndarray) -> np.ndarray:
@@ -104,7 +107,7 @@ def _frame_density(axes: Axes, model: FittedModel, histogram: Histogram, peak: f
 def scatter(model: FittedModel, data: ReportData) -> Picture:
     mixture, cloud = model.mixture, data.cloud
     means, covariances = (mixture.means - cloud.centre) @ cloud.directions, _projected(mixture, cloud.directions)
-    deviations, colours = np.sqrt(covariances.diagonal(axis1=1, axis2=2)), to_rgba_array(colours_of(mixture))
+    deviations, colours = np.sqrt(covariances.diagonal(axis1=1, axis2=2)), to_rgba_array(groups_of(model).colours)
     spans = zip(cloud.points.T, means.T, deviations.T, strict=True)
     limits = np.array([padded(*plot_range(*span, mixture.weights)) for span in spans])
     pairs = [list(pair) for pair in combinations(range(len(limits)), 2)]
@@ -151,8 +154,10 @@ def _draw_dots(axes: Axes, x: np.ndarray, y: np.ndarray, colours: np.ndarray) ->
 def _draw_ellipses(
     axes: Axes, model: FittedModel, means: np.ndarray, covariances: np.ndarray, limits: np.ndarray
 ) -> None:
-    """At two deviations, with each component's name at its mean when they are few."""
-    shown, colours = heaviest(model.mixture, MOST_ELLIPSES), to_rgba_array(colours_of(model.mixture))
+    """At two deviations, with names at the means when they are few. A cluster is named at its heaviest component."""
+    groups = groups_of(model, 12)
+    shown = heaviest(model.mixture, MOST_ELLIPSES)
+    colours = to_rgba_array(groups.colours)
     deviations = np.sqrt(covariances.diagonal(axis1=1, axis2=2)) + 1e-300
     tilts = np.arccos(np.clip(covariances[:, 0, 1] / deviations[:, 0] / deviations[:, 1], -1, 1))
     turn = np.linspace(0, 2 * np.pi, 61)
@@ -160,10 +165,11 @@ def _draw_ellipses(
     rings = (means[:, None] + 2 * deviations[:, None] * circles)[shown]
     darker, width = colours[shown] * [0.85, 0.85, 0.85, 1], 1.3 if len(shown) <= 10 else 0.8
     axes.add_collection(LineCollection(list(rings), colors=darker, linewidths=width), autolim=False)
-    if len(shown) > _MOST_NAMED:
+    named = np.arange(len(means)) if model.classes else groups.leaders(model.mixture.weights)
+    if len(named) > _MOST_NAMED:
         return
     places, taken = (means - limits[:, 0]) / np.ptp(limits, axis=1), np.full((1, 2), np.inf)
-    for name, mean, place, shade in zip(names_of(model, 12), means, places, colours, strict=True):
+    for name, mean, place, shade in ((groups.names[k], means[k], places[k], colours[k]) for k in named):
         crowded = (np.abs(taken - place) < [0.03 + 0.017 * len(name), 0.055]).all(1).any()
         if not crowded and ((place > 0) & (place < 1)).all():
             box, taken = {"boxstyle": "round,pad=0.18", "fc": "white", "ec": shade}, np.vstack([taken, place])

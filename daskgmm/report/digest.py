@@ -10,6 +10,7 @@ from daskgmm.fitting import effort
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.survey.sampling import head
 from daskgmm.inference.anomalies import oddest_features
+from daskgmm.inference.membership import row_clusters
 from daskgmm.inference.scoring import anomaly_scores
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted
@@ -19,6 +20,7 @@ from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.report.atlas import atlas_of, cell_name
 from daskgmm.report.components import overall, telling_features
+from daskgmm.report.groups import by_cluster, groups_of
 from daskgmm.report.ranges import bin_edges, plot_range
 from daskgmm.sources.source import Grid
 from daskgmm.storage.report_data import Cloud, Histogram, Oddities, ReportData
@@ -45,7 +47,7 @@ def digest(
         histograms = [_histogram(binned, int(column), mixture) for column in columns]
         cloud, atlas = _cloud(scored, mixture, features), None
         if grid is not None:
-            parts = thread_map(lambda block: _components(block, mixture), scored.split(len(scored) // 8 + 1))
+            parts = thread_map(lambda block: _components(block, model), scored.split(len(scored) // 8 + 1))
             atlas = atlas_of(grid, scored.position_array, np.concatenate(parts), len(scored) / n_rows, mixture)
         suspects = scored if worst is None else _affordable(worst, mixture, _SCORING_SECONDS / 3)
         oddities = _oddities(model, suspects, len(scored) if worst is None else n_rows, grid)
@@ -67,7 +69,12 @@ def _affordable(block: Block, mixture: Mixture, seconds: float) -> Block:
     return block.take(slice(max(int(seconds / row_seconds), 4 * _ODD_ROWS)))
 
 
-def _components(block: Block, mixture: Mixture) -> np.ndarray:
+def _components(block: Block, model: FittedModel) -> np.ndarray:
+    """For the map. A cluster's heaviest component stands for it, so that its cells are counted together."""
+    mixture = model.mixture
+    if by_cluster(model):
+        groups = groups_of(model)
+        return np.append(groups.leaders(mixture.weights), -1)[row_clusters(mixture, groups.numbers, block)]
     components = expect(block, mixture, Wanted(components=True)).components
     assert components is not None
     return components

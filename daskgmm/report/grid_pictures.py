@@ -1,4 +1,4 @@
-"""A grid's pictures: the map of its components, and their mean profiles."""
+"""A grid's pictures: the map of its clusters, and their mean profiles."""
 
 import numpy as np
 from matplotlib.axis import Axis
@@ -8,7 +8,8 @@ from matplotlib.ticker import MaxNLocator
 
 from daskgmm.model.fitted import FittedModel
 from daskgmm.report.canvas import WIDTH, Picture, padded, panels, set_scale, styled, tick_labels
-from daskgmm.report.components import colours_of, heaviest, overall, telling_features
+from daskgmm.report.components import heaviest, overall, telling_features
+from daskgmm.report.groups import as_described, groups_of
 from daskgmm.report.text import shortened
 from daskgmm.storage.report_data import Atlas
 
@@ -21,7 +22,7 @@ def component_map(model: FittedModel, atlas: Atlas) -> Picture:
     shape = float(np.clip(len(atlas.y) / len(atlas.x), 0.25, 1.5))
     across = min(WIDTH - 1.05, 5.4 / shape)
     figure, (axes,) = panels(1, 1, across * shape, across + 1.05, (0.9, 0.15, 0.1, 0.5))
-    colours = to_rgba_array([*colours_of(model.mixture), "#f1f3f6"])  # The last is for -1.
+    colours = to_rgba_array([*groups_of(model).colours, "#f1f3f6"])  # The last is for -1.
     origin = "lower" if atlas.upward else "upper"
     axes.imshow(colours[atlas.components], origin=origin, aspect="auto", interpolation="none")  # type: ignore[arg-type]
     for axis, name, coordinate in zip((axes.yaxis, axes.xaxis), atlas.dims, (atlas.y, atlas.x), strict=True):
@@ -45,6 +46,7 @@ def _mark_coordinate(axis: Axis, coordinate: np.ndarray) -> None:
 @styled
 def profiles(model: FittedModel, atlas: Atlas) -> Picture:
     """Features of one variable keep their units. Those of several are standardized, so as to share an axis."""
+    model = as_described(model)
     mixture, names = model.mixture, model.features.names
     columns = telling_features(mixture, 400)
     shown = heaviest(mixture, _MOST_POINTS // len(columns))
@@ -62,7 +64,7 @@ def profiles(model: FittedModel, atlas: Atlas) -> Picture:
     order = np.argsort(levels)
     pairs = (np.stack(np.broadcast_arrays(levels, each[:, columns]), 2)[:, order] for each in bounds)
     lines, lows, highs = (pair[:, :, ::-1] if vertical else pair for pair in pairs)
-    colours, few = to_rgba_array(colours_of(mixture))[shown], len(shown) <= _MOST_BANDS
+    colours, few = to_rgba_array(groups_of(model).colours)[shown], len(shown) <= _MOST_BANDS
     if few:
         bands = list(np.concatenate([lows, highs[:, ::-1]], axis=1))
         axes.add_collection(PolyCollection(bands, facecolors=colours, alpha=0.13, linewidths=0), autolim=False)

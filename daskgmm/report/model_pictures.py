@@ -10,7 +10,8 @@ from matplotlib.colors import to_rgba_array
 from daskgmm.model.features import Transform
 from daskgmm.model.fitted import FittedModel
 from daskgmm.report.canvas import FAINT, INK, WIDTH, Picture, padded, panels, set_scale, styled
-from daskgmm.report.components import colour, colours_of, heaviest, names_of, overall, telling_features
+from daskgmm.report.components import colour, heaviest, names_of, overall, telling_features
+from daskgmm.report.groups import as_described, groups_of
 from daskgmm.report.text import shortened
 
 MOST_CELLS_A_SIDE = 300
@@ -53,6 +54,8 @@ def criterion(candidates: Sequence[dict[str, Any]], name: str) -> Picture:
 
 @styled
 def heat_map(model: FittedModel) -> Picture:
+    noun = groups_of(model).noun
+    model = as_described(model)
     mixture, (mean, deviation) = model.mixture, overall(model.mixture)
     components, columns = heaviest(mixture, MOST_CELLS_A_SIDE), telling_features(mixture, MOST_CELLS_A_SIDE)
     scores = ((mixture.means - mean) / deviation)[components][:, columns]
@@ -68,11 +71,11 @@ def heat_map(model: FittedModel) -> Picture:
 
     reach = float(np.clip(np.abs(scores).max(), 0.1, 2.5))
     image = axes.imshow(scores, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
-    swatches = to_rgba_array(colours_of(mixture))[components, None]
+    swatches = to_rgba_array(groups_of(model).colours)[components, None]
     inch = len(columns) / across
     extent = (-0.5 - 0.2 * inch, -0.5 - 0.06 * inch, len(rows) - 0.5, -0.5)
     axes.imshow(swatches, aspect="auto", interpolation="none", extent=extent)
-    axes.set(xlim=(extent[0], len(columns) - 0.5), ylabel="class" if model.classes else "component", frame_on=False)
+    axes.set(xlim=(extent[0], len(columns) - 0.5), ylabel=noun, frame_on=False)
     _name_cells(axes, names, rows, slanted)
     bar = figure.colorbar(image, cax=axes.inset_axes((1 + 0.2 / across, 0, 0.13 / across, 1)))
     bar.outline.set_visible(False)

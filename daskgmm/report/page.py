@@ -10,7 +10,7 @@ from daskgmm import __version__
 from daskgmm.model.fitted import FittedModel
 from daskgmm.report import data_pictures, grid_pictures, model_pictures, tables
 from daskgmm.report.canvas import WIDTH, Picture, to_svg
-from daskgmm.report.components import colours_of, names_of
+from daskgmm.report.groups import as_described, by_cluster, groups_of
 from daskgmm.report.tables import Summary, Table
 from daskgmm.report.text import listed, shortened
 from daskgmm.storage.report_data import Atlas, ReportData
@@ -29,7 +29,7 @@ class _Section(NamedTuple):
     text: str = ""
     drawings: tuple[_Drawing, ...] = ()
     table: Table | None = None
-    keyed: bool = False  # whether the components' colours are listed
+    keyed: bool = False  # whether the groups' colours are listed
 
 
 def render(model: FittedModel, summary: Summary | None, data: ReportData) -> str:
@@ -38,7 +38,8 @@ def render(model: FittedModel, summary: Summary | None, data: ReportData) -> str
         loader=PackageLoader("daskgmm.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["printable"] = printable
-    keys = dict.fromkeys(zip(names_of(model), colours_of(model.mixture), strict=True))
+    groups = groups_of(model)
+    keys = [(groups.names[k], groups.colours[k]) for k in groups.leaders(model.mixture.weights)]
     return environment.get_template("report.html").render(
         title=shortened(summary["source"].rstrip("/").rpartition("/")[2], 80) if summary else "A saved model",
         subtitle=tables.what_was_fitted(model),
@@ -67,19 +68,30 @@ def _facts(model: FittedModel, summary: Summary | None) -> Iterator[tuple[str, s
     if summary is not None:
         yield "Ending", f"{tables.ending(summary)}. {tables.agreement(summary)}"
         yield "Fit", f"{tables.likelihood(summary)}, {counted(summary['n_parameters'], 'parameter')}"
+        if "stability" in summary:
+            yield "Stability", tables.stability(summary)
         if model.classes:
             yield "Accuracy", tables.accuracy(summary)
         if summary["notices"]:
             yield "Notes", " ".join(summary["notices"])
 
 
+def _described(model: FittedModel) -> str:
+    return "cluster" if by_cluster(model) else "component"
+
+
 def _model_sections(model: FittedModel, summary: Summary | None) -> Iterator[_Section]:
-    mixture = model.mixture
-    yield _Section("Components", table=tables.component_table(model, _MOST_ROWS, 20))
+    mixture = as_described(model).mixture
+    noun = _described(model)
+    if by_cluster(model):
+        yield _Section("Clusters", table=tables.cluster_table(model, _MOST_ROWS, 20))
+    if summary is not None and "stability" in summary:
+        yield _Section("How often they come back", table=tables.stability_table(summary, _MOST_ROWS))
+    yield _Section("Components", tables.no_valley(model), table=tables.component_table(model, _MOST_ROWS, 20))
     if mixture.n_features > 1 and mixture.n_components > 1:
-        text = "Each component's mean, in standard deviations above (red) or below (blue) the mean of all the rows."
+        text = f"Each {noun}'s mean, in standard deviations above (red) or below (blue) the mean of all the rows."
         if max(mixture.means.shape) > (most := model_pictures.MOST_CELLS_A_SIDE):
-            text += f" At most the {most} heaviest components and the {most} most telling features are shown."
+            text += f" At most the {most} heaviest {noun}s and the {most} most telling features are shown."
         yield _Section("What sets them apart", text, _drawn(model_pictures.heat_map(model)))
     if summary is not None and summary.get("held_out"):
         yield _Section("Held-out accuracy", tables.accuracy(summary), table=tables.confusion_table(summary, 40))
@@ -89,7 +101,7 @@ def _data_sections(model: FittedModel, data: ReportData) -> Iterator[_Section]:
     mixture, count = model.mixture, len(data.histograms)
     if data.atlas is not None:
         yield from _grid_sections(model, data.atlas)
-    text = "The weighted components (colour) and their sum (black)"
+    text = f"The weighted components (coloured by {groups_of(model).noun}) and their sum (black)"
     text += f", over the histogram of {data.n_rows:,} rows (grey)." if data.n_rows else "."
     if count < mixture.n_features:
         text += f" Of {mixture.n_features:,} features, {count} that tell components apart are shown."
@@ -98,7 +110,8 @@ def _data_sections(model: FittedModel, data: ReportData) -> Iterator[_Section]:
     draw = data_pictures.one_feature if mixture.n_features == 1 and data.n_rows else data_pictures.histograms
     yield _Section("Feature by feature", text, _drawn(draw(model, data)), keyed=True)
     if mixture.n_features > 1:
-        text = f"{len(data.cloud.points):,} rows, each coloured by its likeliest component. " * bool(data.n_rows)
+        shade = "the cluster of its likeliest component" if by_cluster(model) else "its likeliest component"
+        text = f"{len(data.cloud.points):,} rows, each coloured by {shade}. " * bool(data.n_rows)
         text += "Ellipses lie at two standard deviations"
         most = data_pictures.MOST_ELLIPSES
         text += f", for the {most} heaviest components." if mixture.n_components > most else "."
@@ -110,12 +123,13 @@ def _data_sections(model: FittedModel, data: ReportData) -> Iterator[_Section]:
 
 def _grid_sections(model: FittedModel, atlas: Atlas) -> Iterator[_Section]:
     pooled = [f"squares of {atlas.step} × {atlas.step} cells"] * (atlas.step > 1) + atlas.merged
-    text = f"The commonest component over {listed(pooled, 6)}." if pooled else "Each cell's likeliest component."
+    noun = _described(model)
+    text = f"The commonest {noun} over {listed(pooled, 6)}." if pooled else f"Each cell's likeliest {noun}."
     yield _Section(
         "Map", f"{text} Pale cells were not fitted.", _drawn(grid_pictures.component_map(model, atlas)), keyed=True
     )
     if model.mixture.n_features > 1:
-        text = "Each component's mean; when they are few, with a band of one standard deviation."
+        text = f"Each {noun}'s mean; when they are few, with a band of one standard deviation."
         yield _Section("Mean profiles", text, _drawn(grid_pictures.profiles(model, atlas)), keyed=True)
 
 

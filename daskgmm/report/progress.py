@@ -72,8 +72,10 @@ def _new_bar() -> Any:
 
 
 @contextmanager
-def progress_bar(description: str, total: int, show: bool = True) -> Iterator[Callable[[int], None]]:
-    """Yields a function to be told how many of the `total` rows are done."""
+def progress_bar(
+    description: str, total: int, show: bool = True, unit: str = "rows"
+) -> Iterator[Callable[[int], None]]:
+    """Yields a function to be told how many of the `total` rows, or other units, are done."""
     if not show:
         yield lambda done: None
         return
@@ -83,5 +85,5 @@ def progress_bar(description: str, total: int, show: bool = True) -> Iterator[Ca
             with suppress(OSError):  # A closed log must not cost the results.
                 meter.advance(done)
 
-        meter.begin(description, total)
+        meter.begin(description, total, unit)
         yield on_progress

@@ -12,6 +12,7 @@ from rich.cells import cell_len
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.report import tables
+from daskgmm.report.groups import as_described, by_cluster
 from daskgmm.report.tables import Summary, Table
 from daskgmm.storage.model_file import MODEL_NAME
 from daskgmm.storage.run_folder import REPORT_NAME, SUMMARY_NAME, RunFolder
@@ -30,7 +31,7 @@ def print_results(
     written = ", ".join(name for name in (MODEL_NAME, SUMMARY_NAME, REPORT_NAME) if folder.has(name))
     closing = [
         f"Wrote {written} to {folder}",
-        f"To give {'each of these rows' if where else 'every row'} its {'class' if model.classes else 'component'}:",
+        f"To give {'each of these rows' if where else 'every row'} its {'class' if model.classes else 'cluster'}:",
         f"  {_next_command(model, summary, folder, where)}",
     ]
     print("".join(f"{line}\n" for block in (*blocks, map(printable, closing)) for line in ("", *block)), end="")
@@ -45,20 +46,31 @@ def _parts(model: FittedModel, summary: Summary, truth: Mixture | None) -> Itera
     )
     choosing = len(summary["candidates"]) > 1
     yield [*(f"{fact}." for fact in facts), "" if choosing else tables.agreement(summary)]
+    if by_cluster(model):
+        yield tables.cluster_table(model, *_table_size(as_described(model).mixture))
+    elif text := tables.no_valley(model):
+        yield [text]
+    if "stability" in summary:
+        yield [tables.stability(summary)]
+        yield tables.stability_table(summary, _MOST_ROWS)
     if choosing:
         yield tables.candidate_table(summary, 2 * _MOST_ROWS)
     if truth is not None and model.mixture.n_features == truth.n_features and not model.features.transforms:
         yield tables.truth_table(model.mixture, truth)
     else:
-        count = model.mixture.n_components
-        rows = count if count <= _MOST_ROWS else 20
-        yield tables.component_table(model, rows, min(_MOST_CELLS // rows, 14))
+        yield tables.component_table(model, *_table_size(model.mixture))
     if model.classes:
         yield [tables.accuracy(summary)]
         if summary["held_out"]:
             yield tables.confusion_table(summary, 20)
     if summary["warnings"]:
         yield [f"warning: {text}" for text in summary["warnings"]]
+
+
+def _table_size(mixture: Mixture) -> tuple[int, int]:
+    """The most rows and features."""
+    rows = mixture.n_components if mixture.n_components <= _MOST_ROWS else 20
+    return rows, min(_MOST_CELLS // rows, 14)
 
 
 def _wrapped(sentences: list[str], width: int, indent: str = "  ") -> list[str]:

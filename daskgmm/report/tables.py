@@ -1,20 +1,24 @@
 """What is said of a finished fit, as sentences and tables that the terminal and the report lay out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from daskgmm.fitting.em.stopping import CAPPED, CONVERGED, STALLED
+from daskgmm.inference.clusters import clusters_of, members_of
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
-from daskgmm.report.components import colour, colours_of, heaviest, names_of, telling_features
+from daskgmm.report.components import colour, heaviest, names_of, telling_features
+from daskgmm.report.groups import as_described, by_cluster, groups_of
 from daskgmm.report.text import duration, percent, shortened, to_scale
+from daskgmm.stability import LEAST_OVERLAP
 from daskgmm.storage.report_data import Oddities
-from daskgmm.text import counted
+from daskgmm.text import counted, listing
 
 Summary = dict[str, Any]
 CRITERIA = {"bic": "BIC", "aic": "AIC", "icl": "ICL", "heldout": "held-out deviance"}
+_MOST_MEMBERS = 6  # of a cluster, in one cell of a table
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,19 @@ class Table:
 def what_was_fitted(model: FittedModel) -> str:
     mixture = model.mixture
     family = f"{mixture.n_factors}-factor" if mixture.n_factors else mixture.family.name
-    parts = f"{counted(mixture.n_components, 'component')} with {family} covariance"
-    classes = f"A classifier of {counted(len(model.classes), 'class')}: " if model.classes else ""
-    return f"{classes}{parts}, in {counted(mixture.n_features, 'feature')}"
+    parts = counted(mixture.n_components, "component")
+    if model.classes:
+        parts = f"A classifier of {counted(len(model.classes), 'class')}: {parts}"
+    else:
+        parts += f" in {counted(clusters_of(model).max() + 1, 'cluster')},"
+    return f"{parts} with {family} covariance, in {counted(mixture.n_features, 'feature')}"
+
+
+def no_valley(model: FittedModel) -> str:
+    """Nothing, unless several components make a single cluster."""
+    if model.classes or model.mixture.n_components == 1 or clusters_of(model).any():
+        return ""
+    return "The components make one cluster, so they are shown one by one. predict --clusters N divides them."
 
 
 def ending(summary: Summary) -> str:
@@ -107,19 +121,43 @@ def candidate_table(summary: Summary, most: int) -> Table:
     return Table(header, rows, note, marked=frozenset((shown.index(winner), column) for column in range(len(header))))
 
 
+def cluster_table(model: FittedModel, most_clusters: int, most_features: int) -> Table:
+    """For a model that is described `by_cluster`."""
+    described = as_described(model)
+    table = _moment_table(described, most_clusters, most_features, "cluster")
+    members = members_of(clusters_of(model))
+    cells = [listing(members[c], _MOST_MEMBERS) for c in heaviest(described.mixture, most_clusters)]
+    table = _with_column(table, "components", cells)
+    return replace(table, note=f"A cluster is a group of components with no deep valley between them. {table.note}")
+
+
 def component_table(model: FittedModel, most_components: int, most_features: int) -> Table:
-    mixture, names, colours = model.mixture, names_of(model), colours_of(model.mixture)
+    table = _moment_table(model, most_components, most_features, "component")
+    if not by_cluster(model):
+        return table
+    return _with_column(table, "cluster", list(map(str, clusters_of(model)[heaviest(model.mixture, most_components)])))
+
+
+def _with_column(table: Table, name: str, cells: list[str]) -> Table:
+    """It goes next to the rows' names."""
+    rows = [[first, cell, *rest] for (first, *rest), cell in zip(table.rows, cells, strict=True)]
+    return replace(table, header=[table.header[0], name, *table.header[1:]], rows=rows)
+
+
+def _moment_table(model: FittedModel, most_components: int, most_features: int, noun: str) -> Table:
+    """`noun` is what the model's components stand for."""
+    mixture, names, colours = model.mixture, names_of(model), groups_of(model).colours
     components, columns = heaviest(mixture, most_components), telling_features(mixture, most_features)
     cells = zip(*(_spreads(model, components, column) for column in columns), strict=True)
     rows = [[names[k], percent(mixture.weights[k]), *own] for k, own in zip(components, cells, strict=True)]
-    note = "Each component's mean ± standard deviation."
+    note = f"Each {noun}'s mean ± standard deviation."
     if any(transform.kind != "standardize" for transform in model.features.transforms.values()):
         note += " Under log or asinh: its median (and its middle 68%), in the original units."
     if len(components) < mixture.n_components:
-        note += f" These are the {len(components)} heaviest of {mixture.n_components:,} components."
+        note += f" These are the {len(components)} heaviest of {mixture.n_components:,} {noun}s."
     if len(columns) < mixture.n_features:
-        note += f" Of {mixture.n_features:,} features, {len(columns)} that tell components apart are shown."
-    header = ["class" if model.classes else "component", "weight"]
+        note += f" Of {mixture.n_features:,} features, {len(columns)} that tell {noun}s apart are shown."
+    header = ["class" if model.classes else noun, "weight"]
     header += [shortened(model.features.names[column], 40) for column in columns]
     return Table(header, rows, note, [colours[k] for k in components])
 
@@ -142,6 +180,33 @@ def _spreads(model: FittedModel, components: np.ndarray, column: int) -> list[st
     pairs = [(to_scale(m, scale), to_scale(d, scale)) for m, d, scale in zip(means, deviations, scales, strict=True)]
     width = max(len(deviation) for _, deviation in pairs)
     return [f"{mean} ± {deviation:<{width}}" for mean, deviation in pairs]
+
+
+def stability(summary: Summary) -> str:
+    found = summary["stability"]
+    counts = " to ".join(f"{count:,}" for count in sorted({min(found["n_clusters"]), max(found["n_clusters"])}))
+    always = sum(share == 1 for share in found["came_back"])
+    return (
+        f"In {counted(found['repeats'], 'refit')} on resamples, {always:,} of "
+        f"{counted(len(found['came_back']), 'cluster')} came back every time, and {percent(found['agreement'])} of the "
+        f"rows kept their cluster. Clusters in a refit: {counts}."
+    )
+
+
+def stability_table(summary: Summary, most: int) -> Table:
+    found = summary["stability"]
+    repeats = found["repeats"]
+    parts = list(zip(summary["clusters"], found["came_back"], found["overlap"], strict=True))
+    rows = [
+        [str(number), percent(cluster["weight"]), f"{share * repeats:.0f} of {repeats}", f"{overlap:.2f}"]
+        for number, (cluster, share, overlap) in enumerate(parts[:most])
+    ]
+    note = (
+        "Overlap is the rows that a cluster shares with its match in a refit, over the rows in either, on average. "
+        f"A cluster has come back when that is at least {LEAST_OVERLAP}."
+    )
+    note += f" These are the {most} heaviest of {len(parts):,} clusters; summary.json has all." * (len(parts) > most)
+    return Table(["cluster", "weight", "came back", "overlap"], rows, note)
 
 
 def truth_table(mixture: Mixture, truth: Mixture) -> Table:
@@ -199,17 +264,17 @@ def oddity_table(model: FittedModel, oddities: Oddities, gridded: bool) -> Table
     """Of many features, those that make some row odd come first in line for a column."""
     wanted = dict.fromkeys([*oddities.odd_features.tolist(), *telling_features(model.mixture, 20).tolist()])
     columns = sorted(list(wanted)[: 20 if model.mixture.n_features <= 20 else 8])
-    names, colours = names_of(model), colours_of(model.mixture)
+    groups = groups_of(model)
     features = [shortened(name, 40) for name in model.features.names]
     parts = (oddities.components, oddities.places, oddities.log_densities, oddities.odd_features, oddities.rows)
     rows = [
-        [names[k], shortened(place, 80), to_scale(density, max(abs(density) / 10, 1)), features[odd]]
+        [groups.names[k], shortened(place, 80), to_scale(density, max(abs(density) / 10, 1)), features[odd]]
         + ["" if np.isnan(value) else f"{value:.{6 if abs(value) < 1e5 else 12}g}" for value in row[columns]]
         for k, place, density, odd, row in zip(*parts, strict=True)
     ]
-    header = ["class" if model.classes else "component", "cell" if gridded else "row", "log-density", "oddest feature"]
+    header = [groups.noun, "cell" if gridded else "row", "log-density", "oddest feature"]
     marked = {(row, 4 + columns.index(odd)) for row, odd in enumerate(oddities.odd_features) if odd in columns}
     note = f"The least likely of {oddities.among:,} rows, with the value that the row's other features explain worst."
     note += " Rows are counted from 0." * (not gridded)
-    shades = [colours[k] for k in oddities.components]
+    shades = [groups.colours[k] for k in oddities.components]
     return Table([*header, *(features[column] for column in columns)], rows, note, shades, frozenset(marked))

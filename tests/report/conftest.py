@@ -6,6 +6,7 @@ import pytest
 
 from daskgmm.fitting.fit import fit
 from daskgmm.fitting.settings import Settings
+from daskgmm.report.summary import summary_of
 from daskgmm.report.writing import write_run_report
 from daskgmm.sources.opening import open_data
 from daskgmm.storage.model_file import MODEL_NAME, save_model
@@ -20,11 +21,11 @@ LABELS = ["</td><script>", "$$x^$$", "[/] &amp;"]
 def make_run(tmp_path_factory):
     """Fits, and leaves a run folder as the command does."""
 
-    def make(data, components=(2,), covariance="full", folder=None, settings=None, **options):
+    def make(data, components=(2,), covariance="full", folder=None, settings=None, repeats=None, **options):
         folder = RunFolder(folder or tmp_path_factory.mktemp("run"))
         chosen = Settings(tuple(components), (covariance,), **{"n_init": 2, **(settings or {})})
         outcome = fit(open_data(data, **options), chosen, assess=True)
-        summary = outcome.summary()
+        summary = summary_of(outcome, repeats)
         save_model(outcome.model, folder / MODEL_NAME)
         write_run_report(outcome, summary, folder)
         folder.write_summary(summary)

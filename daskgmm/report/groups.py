@@ -1,0 +1,68 @@
+"""The groups that a report names and colours: a classifier's classes, or clusters, or else the components."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskgmm.inference.clusters import clusters_of
+from daskgmm.model.covariances import Diagonal
+from daskgmm.model.families import FAMILIES
+from daskgmm.model.fitted import FittedModel
+from daskgmm.model.mixture import Mixture
+from daskgmm.report.components import colour, names_of
+
+
+class Groups(NamedTuple):
+    """What a group is called, and for each component its group's number, name and colour."""
+
+    noun: str
+    numbers: np.ndarray
+    names: list[str]
+    colours: list[str]
+
+    def leaders(self, weights: np.ndarray) -> np.ndarray:
+        """The heaviest component of each group, given the components' weights, (K,)."""
+        order = np.argsort(-weights, kind="stable")
+        return order[np.unique(self.numbers[order], return_index=True)[1]]
+
+
+def by_cluster(model: FittedModel) -> bool:
+    """Whether clusters differ from components. A single cluster would leave every picture in one colour."""
+    if model.classes:
+        return False
+    clusters = clusters_of(model)
+    return bool(clusters.any()) and not np.array_equal(clusters, np.arange(len(clusters)))
+
+
+def groups_of(model: FittedModel, width: int = 30) -> Groups:
+    """`width` is the longest name."""
+    mixture = model.mixture
+    if by_cluster(model):
+        clusters = clusters_of(model)
+        return Groups("cluster", clusters, list(map(str, clusters)), list(map(colour, clusters)))
+    numbers = np.arange(mixture.n_components) if mixture.owners is None else mixture.owners
+    return Groups(
+        "class" if model.classes else "component",
+        numbers,
+        names_of(model, width),
+        [colour(n) for n in numbers.tolist()],
+    )
+
+
+def as_described(model: FittedModel) -> FittedModel:
+    """The model itself or, `by_cluster`, one with a component of each cluster's weight, means and variances."""
+    if not by_cluster(model):
+        return model
+    mixture = model.mixture
+    clusters = clusters_of(model)
+    weights = np.bincount(clusters, mixture.weights)
+
+    def averaged(values: np.ndarray) -> np.ndarray:
+        totals = np.zeros((len(weights), mixture.n_features))
+        np.add.at(totals, clusters, values * (mixture.weights / weights[clusters])[:, None])
+        return totals
+
+    means = averaged(mixture.means)
+    variances = averaged(mixture.variances + (mixture.means - means[clusters]) ** 2)
+    merged = Mixture(FAMILIES["diag"], weights, means, Diagonal(variances))
+    return FittedModel(merged, model.features, clusters=np.arange(len(weights)))
