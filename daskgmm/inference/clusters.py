@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from daskgmm.errors import InputError
 from daskgmm.inference.valleys import valleys_of
@@ -27,6 +26,8 @@ def find_clusters(mixture: Mixture, n_clusters: int | None = None) -> np.ndarray
     n_clusters : from 1 to K; by default, as many as the deep valleys make. For fewer, the valleys that set the least
         weight apart are given up first. For more, shallow valleys are cut in the same order.
     """
+    from scipy.sparse.csgraph import connected_components  # Workers are given the clusters, and are spared it.
+
     count = mixture.n_components
     if count == 1:
         return np.zeros(1, np.int32)

@@ -8,7 +8,6 @@ Oudot and Skraba 2013). It needs no rows.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from daskgmm.engine.threads import serial_blas
 from daskgmm.inference.landscape import Landscape, landscape_of
@@ -119,19 +118,18 @@ def _has_hill(profiles: np.ndarray) -> np.ndarray:
 
 
 def _tree(pairs: np.ndarray, passes: np.ndarray, heights: np.ndarray, weights: np.ndarray) -> Valleys:
-    """Kruskal's algorithm, on pairs in order. Each group's peak and weight are kept at its root."""
-    groups = DisjointSet(range(len(heights)))
-    peaks = heights.copy()
+    """Kruskal's algorithm, on pairs in order. A group goes by the number of its highest component."""
+    summits = np.arange(len(heights))
     totals = weights.copy()
     edges = []
     depths = []
     lighter = []
-    for edge in range(len(pairs)):
-        roots = [groups[end] for end in pairs[edge].tolist()]
-        if groups.merge(*roots):
+    for edge, pair in enumerate(pairs):
+        lower, higher = sorted(summits[pair].tolist(), key=heights.__getitem__)
+        if lower != higher:
             edges.append(edge)
-            depths.append(peaks[roots].min() - passes[edge])
-            lighter.append(totals[roots].min())
-            peaks[roots] = peaks[roots].max()
-            totals[roots] = totals[roots].sum()
+            depths.append(heights[lower] - passes[edge])
+            lighter.append(min(totals[lower], totals[higher]))
+            totals[higher] += totals[lower]
+            summits[summits == lower] = higher
     return Valleys(pairs[edges], np.array(depths), np.array(lighter))

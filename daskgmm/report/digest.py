@@ -1,7 +1,8 @@
 """Boils a sample down to what the pictures need, at a cost that does not grow with the data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from daskgmm.fitting import effort
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.survey.sampling import head
 from daskgmm.inference.anomalies import oddest_features
+from daskgmm.inference.clusters import clusters_of
 from daskgmm.inference.membership import row_clusters
 from daskgmm.inference.scoring import anomaly_scores
 from daskgmm.kernels.estep import expect
@@ -20,10 +22,10 @@ from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.report.atlas import atlas_of, cell_name
 from daskgmm.report.components import overall, telling_features
-from daskgmm.report.groups import by_cluster, groups_of
+from daskgmm.report.groups import by_cluster
 from daskgmm.report.ranges import bin_edges, plot_range
 from daskgmm.sources.source import Grid
-from daskgmm.storage.report_data import Cloud, Histogram, Oddities, ReportData
+from daskgmm.storage.report_data import Atlas, Cloud, Histogram, Oddities, ReportData
 
 MOST_HISTOGRAMS, MOST_PLAIN_AXES = 20, 4
 _HISTOGRAM_ROWS, _POINTS, _ODD_ROWS, _DRAWS = 100_000, 5_000, 15, 2_000
@@ -45,10 +47,8 @@ def digest(
     binned, scored = head(sample, _HISTOGRAM_ROWS), _affordable(sample, mixture, _SCORING_SECONDS)
     with serial_blas():
         histograms = [_histogram(binned, int(column), mixture) for column in columns]
-        cloud, atlas = _cloud(scored, mixture, features), None
-        if grid is not None:
-            parts = thread_map(lambda block: _components(block, model), scored.split(len(scored) // 8 + 1))
-            atlas = atlas_of(grid, scored.position_array, np.concatenate(parts), len(scored) / n_rows, mixture)
+        cloud = _cloud(scored, mixture, features)
+        atlas = None if grid is None else _atlas(model, scored, len(scored) / n_rows, grid)
         suspects = scored if worst is None else _affordable(worst, mixture, _SCORING_SECONDS / 3)
         oddities = _oddities(model, suspects, len(scored) if worst is None else n_rows, grid)
     return ReportData(len(binned), histograms, cloud, oddities, atlas)
@@ -69,12 +69,20 @@ def _affordable(block: Block, mixture: Mixture, seconds: float) -> Block:
     return block.take(slice(max(int(seconds / row_seconds), 4 * _ODD_ROWS)))
 
 
-def _components(block: Block, model: FittedModel) -> np.ndarray:
-    """For the map. A cluster's heaviest component stands for it, so that its cells are counted together."""
+def _atlas(model: FittedModel, sample: Block, share: float, grid: Grid) -> Atlas:
     mixture = model.mixture
-    if by_cluster(model):
-        groups = groups_of(model)
-        return np.append(groups.leaders(mixture.weights), -1)[row_clusters(mixture, groups.numbers, block)]
+
+    def mapped(label: Callable[[Block], np.ndarray]) -> Atlas:
+        labels = np.concatenate(thread_map(label, sample.split(len(sample) // 8 + 1)))
+        return atlas_of(grid, sample.position_array, labels, share, mixture)
+
+    atlas = mapped(partial(_components, mixture))
+    if not by_cluster(model):
+        return atlas
+    return atlas._replace(clusters=mapped(partial(row_clusters, mixture, clusters_of(model))).components)
+
+
+def _components(mixture: Mixture, block: Block) -> np.ndarray:
     components = expect(block, mixture, Wanted(components=True)).components
     assert components is not None
     return components

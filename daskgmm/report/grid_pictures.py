@@ -1,4 +1,4 @@
-"""A grid's pictures: the map of its clusters, and their mean profiles."""
+"""A grid's pictures: the maps of its clusters and components, and their mean profiles."""
 
 import numpy as np
 from matplotlib.axis import Axis
@@ -15,6 +15,13 @@ from daskgmm.storage.report_data import Atlas
 
 _DOWNWARD = ("depth", "pres", "pressure", "plev", "lev", "level")
 _MOST_POINTS, _MOST_BANDS = 12_000, 12
+
+
+def cluster_map(model: FittedModel, atlas: Atlas) -> Picture:
+    """An atlas that was stored without clusters shows those of its commonest components."""
+    if atlas.clusters is None:
+        return component_map(model, atlas)
+    return component_map(as_described(model), atlas._replace(components=atlas.clusters))
 
 
 @styled

@@ -1,5 +1,6 @@
 """The groups that a report names and colours: a classifier's classes, or clusters, or else the components."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,11 @@ def groups_of(model: FittedModel, width: int = 30) -> Groups:
         names_of(model, width),
         [colour(n) for n in numbers.tolist()],
     )
+
+
+def ungrouped(model: FittedModel) -> FittedModel:
+    """The model with each component as a cluster of its own, and so in a colour of its own."""
+    return replace(model, clusters=np.arange(model.mixture.n_components))
 
 
 def as_described(model: FittedModel) -> FittedModel:

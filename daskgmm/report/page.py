@@ -10,7 +10,7 @@ from daskgmm import __version__
 from daskgmm.model.fitted import FittedModel
 from daskgmm.report import data_pictures, grid_pictures, model_pictures, tables
 from daskgmm.report.canvas import WIDTH, Picture, to_svg
-from daskgmm.report.groups import as_described, by_cluster, groups_of
+from daskgmm.report.groups import as_described, by_cluster, groups_of, ungrouped
 from daskgmm.report.tables import Summary, Table
 from daskgmm.report.text import listed, shortened
 from daskgmm.storage.report_data import Atlas, ReportData
@@ -29,7 +29,7 @@ class _Section(NamedTuple):
     text: str = ""
     drawings: tuple[_Drawing, ...] = ()
     table: Table | None = None
-    keyed: bool = False  # whether the groups' colours are listed
+    keys: tuple[tuple[str, str], ...] = ()  # the name and colour of each group
 
 
 def render(model: FittedModel, summary: Summary | None, data: ReportData) -> str:
@@ -38,15 +38,12 @@ def render(model: FittedModel, summary: Summary | None, data: ReportData) -> str
         loader=PackageLoader("daskgmm.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["printable"] = printable
-    groups = groups_of(model)
-    keys = [(groups.names[k], groups.colours[k]) for k in groups.leaders(model.mixture.weights)]
     return environment.get_template("report.html").render(
         title=shortened(summary["source"].rstrip("/").rpartition("/")[2], 80) if summary else "A saved model",
         subtitle=tables.what_was_fitted(model),
         facts=dict(_facts(model, summary)),
         warnings=summary["warnings"] if summary else [],
         sections=[*_model_sections(model, summary), *_data_sections(model, data), *_fit_sections(model, summary)],
-        keys=keys if len(keys) <= _MOST_KEYS else (),
         version=__version__,
     )
 
@@ -54,6 +51,12 @@ def render(model: FittedModel, summary: Summary | None, data: ReportData) -> str
 def _drawn(*figures: Picture) -> tuple[_Drawing, ...]:
     # matplotlib escapes the text that it writes.
     return tuple(_Drawing(Markup(to_svg(figure)), round(100 * figure.get_figwidth() / WIDTH, 1)) for figure in figures)
+
+
+def _keys(model: FittedModel) -> tuple[tuple[str, str], ...]:
+    groups = groups_of(model)
+    leaders = groups.leaders(model.mixture.weights)
+    return tuple((groups.names[k], groups.colours[k]) for k in leaders) if len(leaders) <= _MOST_KEYS else ()
 
 
 def _facts(model: FittedModel, summary: Summary | None) -> Iterator[tuple[str, str]]:
@@ -108,7 +111,7 @@ def _data_sections(model: FittedModel, data: ReportData) -> Iterator[_Section]:
     if mixture.n_components > (most := data_pictures.MOST_CURVES // max(count, 2)):
         text += f" The {most} heaviest components are drawn; the sum is of all."
     draw = data_pictures.one_feature if mixture.n_features == 1 and data.n_rows else data_pictures.histograms
-    yield _Section("Feature by feature", text, _drawn(draw(model, data)), keyed=True)
+    yield _Section("Feature by feature", text, _drawn(draw(model, data)), keys=_keys(model))
     if mixture.n_features > 1:
         shade = "the cluster of its likeliest component" if by_cluster(model) else "its likeliest component"
         text = f"{len(data.cloud.points):,} rows, each coloured by {shade}. " * bool(data.n_rows)
@@ -116,21 +119,24 @@ def _data_sections(model: FittedModel, data: ReportData) -> Iterator[_Section]:
         most = data_pictures.MOST_ELLIPSES
         text += f", for the {most} heaviest components." if mixture.n_components > most else "."
         text += " The axes are the principal components of the standardized features." * (not data.cloud.features)
-        yield _Section("Features together", text, _drawn(data_pictures.scatter(model, data)), keyed=True)
+        yield _Section("Features together", text, _drawn(data_pictures.scatter(model, data)), keys=_keys(model))
     if data.oddities is not None:
         yield _Section("Least likely rows", table=tables.oddity_table(model, data.oddities, data.atlas is not None))
 
 
-def _grid_sections(model: FittedModel, atlas: Atlas) -> Iterator[_Section]:
+def _grid_sections(model: FittedModel, atlas: Atlas, suffix: str = "") -> Iterator[_Section]:
+    """`suffix` ends the titles."""
     pooled = [f"squares of {atlas.step} × {atlas.step} cells"] * (atlas.step > 1) + atlas.merged
     noun = _described(model)
+    keys = _keys(model)
     text = f"The commonest {noun} over {listed(pooled, 6)}." if pooled else f"Each cell's likeliest {noun}."
-    yield _Section(
-        "Map", f"{text} Pale cells were not fitted.", _drawn(grid_pictures.component_map(model, atlas)), keyed=True
-    )
+    draw = grid_pictures.cluster_map if by_cluster(model) else grid_pictures.component_map
+    yield _Section(f"Map{suffix}", f"{text} Pale cells were not fitted.", _drawn(draw(model, atlas)), keys=keys)
     if model.mixture.n_features > 1:
         text = f"Each {noun}'s mean; when they are few, with a band of one standard deviation."
-        yield _Section("Mean profiles", text, _drawn(grid_pictures.profiles(model, atlas)), keyed=True)
+        yield _Section(f"Mean profiles{suffix}", text, _drawn(grid_pictures.profiles(model, atlas)), keys=keys)
+    if by_cluster(model):  # A continuum, such as land cover, has few valleys, and its components are worth a map.
+        yield from _grid_sections(ungrouped(model), atlas, " of the components")
 
 
 def _fit_sections(model: FittedModel, summary: Summary | None) -> Iterator[_Section]:

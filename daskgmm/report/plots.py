@@ -14,6 +14,7 @@ from daskgmm.model.fitted import FittedModel
 from daskgmm.report import data_pictures, grid_pictures, model_pictures
 from daskgmm.report.canvas import Picture
 from daskgmm.report.digest import MOST_PLAIN_AXES, digest, digest_without_data
+from daskgmm.report.groups import ungrouped
 from daskgmm.report.sample import read_sample
 from daskgmm.report.tables import CRITERIA, criterion_used
 from daskgmm.report.text import listed
@@ -21,7 +22,7 @@ from daskgmm.report.writing import Run, read_run
 from daskgmm.sources.opening import open_for_model
 from daskgmm.storage.report_data import Atlas, ReportData
 
-__all__ = ["component_map", "convergence", "criterion", "heat_map", "histograms", "profiles", "scatter"]
+__all__ = ["cluster_map", "component_map", "convergence", "criterion", "heat_map", "histograms", "profiles", "scatter"]
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 500_000, 12_000_000
 
@@ -67,9 +68,15 @@ def scatter(model: Any, X: Any = None, features: Sequence[str | int] | None = No
     return data_pictures.scatter(fitted, data)
 
 
-def component_map(model: Any, X: Any = None) -> Picture:
+def cluster_map(model: Any, X: Any = None) -> Picture:
     """A grid's cells, coloured by cluster."""
-    return grid_pictures.component_map(*_with_atlas(model, X))
+    return grid_pictures.cluster_map(*_with_atlas(model, X))
+
+
+def component_map(model: Any, X: Any = None) -> Picture:
+    """A grid's cells, coloured by component."""
+    fitted, atlas = _with_atlas(model, X)
+    return grid_pictures.component_map(ungrouped(fitted), atlas)
 
 
 def profiles(model: Any, X: Any = None) -> Picture:

@@ -18,7 +18,7 @@ from daskgmm.text import counted, listing
 
 Summary = dict[str, Any]
 CRITERIA = {"bic": "BIC", "aic": "AIC", "icl": "ICL", "heldout": "held-out deviance"}
-_MOST_MEMBERS = 6  # of a cluster, in one cell of a table
+_MOST_MEMBERS = 8  # of a cluster, in one cell of a table
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ class Atlas(NamedTuple):
     merged: list[str]
     feature_dim: str | None
     levels: np.ndarray  # the features' coordinate, or empty
+    clusters: np.ndarray | None = None  # the commonest cluster, if a report tells clusters from components
 
 
 class ReportData(NamedTuple):

@@ -38,5 +38,8 @@ def test_a_run_leads_with_its_clusters(make_run, capsys):
     for text in (out, Path(folder / "report.html").read_text(encoding="utf-8")):
         assert "4 components in 2 clusters" in text
         assert "2 of 2 clusters came back every time" in " ".join(text.split())
-    image = plots.component_map(folder.path).axes[0].images[0].get_array().data
+    assert (
+        len(np.unique(plots.component_map(folder.path).axes[0].images[0].get_array().data.reshape(-1, 4), axis=0)) > 2
+    )
+    image = plots.cluster_map(folder.path).axes[0].images[0].get_array().data
     assert all([to_hex(cell) for cell in row] == [colour(int(side)) for side in east] for row in image)

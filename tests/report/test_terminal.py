@@ -1,4 +1,5 @@
 import io
+import re
 import shlex
 import sys
 
@@ -116,7 +117,7 @@ def test_many_components_and_features_fit_the_width(make_run, capsys, monkeypatc
     out = printed(make_run(rows, (200,), "diag", settings={"algorithm": "em", "max_iter": 1}), capsys, monkeypatch)
     assert max(map(cell_len, out.splitlines()[:-3])) <= 80
     assert len(out.splitlines()) < 100
-    assert "20 heaviest of 200" in " ".join(out.split())
+    assert re.search(r"200 components in (\d+) clusters.* 20 heaviest of \1 ", " ".join(out.split()))
 
 
 def test_truth_is_matched_and_the_winner_marked(make_run, capsys, monkeypatch):
