@@ -89,6 +89,9 @@ def build_parser() -> Parser:
         metavar="METHOD|MODEL",
         help=f"{', '.join(INIT_METHODS)}, or a run folder or model file",
     )
+    fitting.add_argument(
+        "--repeats", type=int, metavar="N", help="refit on N resamples, and say how often each cluster comes back"
+    )
 
     add_cluster_flags(parser)
     output = add_run_flags(parser, "the run folder (default: under runs/, named after the data)")

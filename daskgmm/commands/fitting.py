@@ -21,11 +21,13 @@ from daskgmm.fitting.settings import Settings, start_from_model
 from daskgmm.kernels.devices import require_device
 from daskgmm.options import OPTIONS
 from daskgmm.report.results import print_results
+from daskgmm.report.summary import summary_of
 from daskgmm.report.watching import watch
 from daskgmm.report.writing import write_run_report
 from daskgmm.sources.files import locate, redact
 from daskgmm.sources.opening import open_data
 from daskgmm.sources.source import Source
+from daskgmm.stability import require_repeats
 from daskgmm.storage.checkpoint import Checkpoint
 from daskgmm.storage.lock import lock_folder
 from daskgmm.storage.model_file import MODEL_NAME, load_model, save_model
@@ -54,7 +56,10 @@ def fit_command(args: argparse.Namespace) -> None:
     with lock_folder(folder.path):
         _refuse_finished(folder, args)  # Another run may have finished here since the first look.
         outcome = _fit(args, source, settings, folder)
-        summary = {**outcome.summary(), "seconds": round(time.perf_counter() - began, 2)}
+        summary = {
+            **summary_of(outcome, args.repeats, not args.quiet),
+            "seconds": round(time.perf_counter() - began, 2),
+        }
         save_model(outcome.model, folder / MODEL_NAME)
         write_run_report(outcome, summary, folder)
         folder.write_summary(summary)
@@ -68,6 +73,8 @@ def _open(data: str, args: argparse.Namespace) -> tuple[Source, Settings]:
     source = open_data(data, **data_options(args))
     settings = _settings(args, source)
     refuse_early(source, settings)
+    if args.repeats is not None:
+        require_repeats(args.repeats, source.labelled)
     for notice in source.notices:
         say(args, notice)
     return source, settings

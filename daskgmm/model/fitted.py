@@ -37,6 +37,7 @@ class FittedModel:
     quantiles : None for a model that was not fitted here.
     facts : JSON-ready: the settings of the fit and how it ended.
     gap_scales : None unless the training rows had common patterns of gaps.
+    clusters : (K,) each component's cluster, if stored or chosen; `inference.clusters.clusters_of` gives it always.
     """
 
     mixture: Mixture
@@ -45,6 +46,7 @@ class FittedModel:
     quantiles: Quantiles | None = None
     facts: dict[str, Any] = field(default_factory=dict)
     gap_scales: GapScales | None = None
+    clusters: np.ndarray | None = field(default=None, kw_only=True)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Independent rows in the user's units, and the component of each."""

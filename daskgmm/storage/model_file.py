@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskgmm.errors import InputError
+from daskgmm.inference.clusters import checked_clusters, clusters_of
 from daskgmm.model.covariances import Covariance, LowRank, fields_of
 from daskgmm.model.families import family_named
 from daskgmm.model.features import Features
@@ -32,6 +33,8 @@ def save_model(model: FittedModel, path: Location) -> None:
         arrays["covariances"] = mixture.family.pack(*fields_of(covariance))
     if mixture.owners is not None:
         arrays["component_classes"] = mixture.owners
+    else:
+        arrays["component_clusters"] = clusters_of(model)
     if model.quantiles is not None:
         arrays |= {"anomaly_shares": model.quantiles.shares, "anomaly_log_densities": model.quantiles.log_densities}
     if model.gap_scales is not None:
@@ -71,4 +74,7 @@ def _model_from(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Fitted
     scales = None
     if "gap_patterns" in arrays:
         scales = GapScales(arrays["gap_patterns"], arrays["gap_partial"], arrays["gap_complete"])
-    return FittedModel(mixture, features, tuple(header["classes"]), quantiles, header["facts"], scales)
+    clusters = checked_clusters(arrays.get("component_clusters"), mixture)
+    return FittedModel(
+        mixture, features, tuple(header["classes"]), quantiles, header["facts"], scales, clusters=clusters
+    )
