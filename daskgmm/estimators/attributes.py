@@ -86,4 +86,4 @@ def model_from_arrays(family: Family, arrays: dict[str, Any], before: FittedMode
     mixture = checked_mixture(Mixture(family, weights, means, covariance, owners))
     if before is None or len(before.features) != mixture.n_features:
         return FittedModel(mixture, Features.unnamed(mixture.n_features))
-    return replace(before, mixture=mixture, quantiles=None, gap_scales=None)
+    return replace(before, mixture=mixture, anomaly_tables=None)

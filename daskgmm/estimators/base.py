@@ -186,12 +186,20 @@ class FittedMixture(BaseEstimator):
         return fill_gaps(X, self._open(X), self._column("filled", impute=True))
 
     def anomaly_threshold(self, rate: float) -> float:
-        """The log-density below which the share `rate` of the training rows lies."""
+        """The log-density, on the fitted scale, below which rows are flagged at this `rate`, between 0 and 1."""
         return self._model.anomaly_threshold(rate)
 
     def anomalies(self, X: Any, rate: float) -> Any:
-        """Whether each row is under that threshold. A row with gaps is judged by the features that it has."""
+        """(n,) whether each row is among the most unusual share `rate` of fresh rows like the training data.
+
+        Those are the rows under the threshold, and those of small, remote clusters. A row with gaps is judged by the
+        features that it has.
+        """
         return self._per_row(X, "anomaly", anomaly_rate=rate)
+
+    def odd_feature(self, X: Any, rate: float) -> Any:
+        """(n,) for each row that `anomalies` flags, the index of the feature most to blame; -1 for the others."""
+        return self._per_row(X, "odd_feature", anomaly_rate=rate)
 
     def save(self, path: Location) -> None:
         """Write the model, atomically, to a file that `daskgmm.load` reads. It holds no data rows."""

@@ -1,6 +1,7 @@
 """GaussianDiscriminant."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from daskgmm.errors import InputError
 from daskgmm.estimators.base import Column, FittedMixture, run_fit, unless_auto
 from daskgmm.estimators.outputs import apply_to
 from daskgmm.fitting.settings import Settings
+from daskgmm.inference.scoring import class_log_probabilities
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.sources.opening import open_data
@@ -137,7 +139,8 @@ class GaussianDiscriminant(ClassifierMixin, FittedMixture):
         return apply_to(X, self._open(X), self._labeller())
 
     def predict_log_proba(self, X: Any) -> Any:
-        return np.log(np.maximum(self.predict_proba(X).astype(np.float64), np.finfo(np.float64).tiny))
+        """(n, n_classes) the log of `predict_proba`, which stays right where that underflows to 0."""
+        return apply_to(X, self._open(X), partial(class_log_probabilities, self._model))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy on the labelled rows."""

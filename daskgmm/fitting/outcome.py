@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from daskgmm import __version__
 from daskgmm.fitting.diagnostics import not_converged, passed_over, warnings_about
 from daskgmm.fitting.em.stopping import CONVERGED
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import best_of_each, criteria_of, criterion_of, leader
 from daskgmm.fitting.state import FitState, Track
-from daskgmm.inference.calibration import calibrated
+from daskgmm.inference.calibration import calibrate
+from daskgmm.inference.held_out import Training, own_weights
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
@@ -60,12 +63,21 @@ class Outcome:
             "history": [problem.in_user_units(score) for score in track.history],
             "shrinkage": dict(zip(("pooling", "decorrelation"), problem.shrinkage, strict=True)),
         }
-        model = FittedModel(self.mixture, survey.features, survey.classes, None, facts)
+        tables = calibrate(self.mixture, self._training())
+        return FittedModel(self.mixture, survey.features, survey.classes, tables, facts)
+
+    def _training(self) -> Training:
+        problem = self.problem
+        survey = problem.survey
         incomplete = self.mixture.n_components * survey.n_incomplete / survey.n_rows
         rows = problem.sample.head(int(_INCOMPLETE_CELLS / incomplete)) if incomplete else problem.sample
         if self.worst is not None:
             rows = rows.with_exact(self.worst, survey.weight)
-        return calibrated(model, rows.block)
+        own = own_weights(rows.block, len(self.worst or ()), survey.squared_weight)
+        if problem.weighting == "counts":  # A fresh row is one more occurrence, so only one is left out.
+            own = np.minimum(own, 1)
+        converged = self.track.status == CONVERGED
+        return Training(self.track.evaluation.point, problem.objective, converged, rows.block, own / survey.weight)
 
     @cached_property
     def candidates(self) -> list[dict[str, Any]]:

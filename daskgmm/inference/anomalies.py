@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from daskgmm.kernels.estep import expect
 from daskgmm.kernels.gaps import marginal_log_peaks
 from daskgmm.kernels.patterns import pattern_keys, slabs_by_pattern
-from daskgmm.kernels.result import Expectation
+from daskgmm.kernels.result import Expectation, Wanted
+from daskgmm.model.block import Block
+from daskgmm.model.calibration import GapScales
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 
@@ -36,28 +39,76 @@ def _equally_unusual(rows: np.ndarray, scores: np.ndarray, mixture: Mixture) -> 
     return matched
 
 
-def comparable_scores(model: FittedModel, rows: np.ndarray, result: Expectation) -> np.ndarray:
-    """Log-densities in the user's units, each row with gaps given that of a complete row which is just as unusual.
+def as_if_complete(
+    rows: np.ndarray, scores: np.ndarray, mixture: Mixture, scales: GapScales | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (n,) scores, each row with gaps given that of a complete row which is just as unusual.
 
     Patterns of gaps that were common in training are matched by rank in the data, and others through the mixture.
-    With transforms, `result` must have the filled rows.
+    Also gives the indices of those others.
     """
-    features, scales, missing = model.features, model.gap_scales, np.isnan(rows)
-    scores = result.scores + features.log_jacobian(rows)
+    missing = np.isnan(rows)
     if not missing.any():
-        return scores
+        return scores, np.arange(0)
+    scores = scores.copy()
     partial = np.flatnonzero(missing.any(1) & np.isfinite(scores))
-    keys, unmatched = pattern_keys(missing[partial]), np.ones(len(partial), bool)
+    keys = pattern_keys(missing[partial])
+    unmatched = np.ones(len(partial), bool)
     if scales is not None:
         for key, levels in zip(pattern_keys(scales.patterns), scales.partial, strict=True):
             where = partial[keys == key]
             scores[where] = np.interp(scores[where], levels, scales.complete) + np.minimum(scores[where] - levels[0], 0)
             unmatched &= keys != key
-    if len(where := partial[unmatched]):
-        scores[where] = _equally_unusual(rows[where], result.scores[where], model.mixture)
-        if result.filled is not None:
-            scores[where] += features.log_jacobian(result.filled[where])
+    if len(others := partial[unmatched]):
+        scores[others] = _equally_unusual(rows[others], scores[others], mixture)
+    return scores, others
+
+
+def needs_filled_rows(model: FittedModel) -> bool:
+    """Whether `comparable_scores` does."""
+    return bool(model.features.transforms) and model.calibration is not None and model.calibration.in_user_units
+
+
+def comparable_scores(model: FittedModel, rows: np.ndarray, result: Expectation) -> np.ndarray:
+    """(n,) what the threshold is compared with: the log-density on the fitted scale, but for gaps and remote clusters.
+
+    `result` is the E-step of the (n, D) `rows`, with their components.
+    """
+    tables = model.calibration
+    gap_scales = tables.gap_scales if tables else None
+    if needs_filled_rows(model):
+        return _in_user_units(model, rows, result, gap_scales)
+    scores = as_if_complete(rows, result.scores, model.mixture, gap_scales)[0]
+    if tables is None or tables.remote_scales is None:
+        return scores
+    assert result.components is not None
+    return tables.remote_scales.applied(scores, result.components)
+
+
+def _in_user_units(model: FittedModel, rows: np.ndarray, result: Expectation, scales: GapScales | None) -> np.ndarray:
+    """The scale of a model file of format 1. Its tables include the Jacobian, and the mixture's tails do not."""
+    assert result.filled is not None
+    jacobian = model.features.log_jacobian
+    scores, others = as_if_complete(rows, result.scores + jacobian(rows), model.mixture, scales)
+    if len(others):
+        matched = _equally_unusual(rows[others], result.scores[others], model.mixture)
+        scores[others] = matched + jacobian(result.filled[others])
     return scores
+
+
+def ordinary_components(model: FittedModel, rows: np.ndarray, components: np.ndarray) -> np.ndarray:
+    """(n,) `components`, with each remote one replaced by the row's likeliest other, against which it looks odd."""
+    scales = model.calibration.remote_scales if model.calibration else None
+    if scales is None:
+        return components
+    remote = np.isfinite(scales.ceilings)
+    ordinary = np.flatnonzero(~remote)
+    members = np.flatnonzero(remote[components])
+    block = Block(rows[members], members)
+    nearest = expect(block, model.mixture.take(ordinary), Wanted(components=True)).components
+    components = components.copy()
+    components[members] = ordinary[nearest]
+    return components
 
 
 def oddest_features(rows: np.ndarray, components: np.ndarray, mixture: Mixture) -> np.ndarray:

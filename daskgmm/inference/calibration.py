@@ -1,55 +1,116 @@
-"""The tables that let a model flag any share of its training rows without keeping one of them."""
+"""Making a model's anomaly tables from rows that stand for its training data."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from daskgmm.engine.threads import thread_map
-from daskgmm.inference.scoring import anomaly_scores
+from daskgmm.engine.threads import serial_blas, thread_map
+from daskgmm.inference.anomalies import as_if_complete
+from daskgmm.inference.held_out import Training
+from daskgmm.inference.remote import remote_clusters
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.patterns import pattern_keys
 from daskgmm.kernels.result import Wanted
 from daskgmm.model.block import Block
-from daskgmm.model.fitted import FittedModel, GapScales, Quantiles
+from daskgmm.model.calibration import Calibration, DeferredCalibration, GapScales, Quantiles, RemoteScales
+from daskgmm.model.mixture import Mixture
 
 _TABLE_ROWS = 1000
 _MOST_PATTERNS = 16
 _COMMON_SHARE = 2e-4
 _LEAF_ROWS = 16_384
+# Most fits are never asked for anomalies, and a quick one would notice the cost. So few rows can be kept until one is.
+_DEFERRED_BYTES = 8 << 20
+_REMOTE_SHARE_OF_RATE = 0.75  # At most. The rest is always left for lone outliers.
+_REMOTE_OWN_TAIL = 0.1  # At most this share of a remote cluster ranks by its density, ahead of the cluster as a whole.
 
 
-def calibrated(model: FittedModel, rows: Block) -> FittedModel:
-    """With its anomaly thresholds, from weighted rows that stand for the training data."""
-    model = replace(model, gap_scales=_gap_scales(model, rows))
-    scores = np.concatenate(thread_map(lambda block: anomaly_scores(model, block), rows.split(_LEAF_ROWS)))
-    return replace(model, quantiles=quantiles_of(scores, rows.weights))
+def calibrate(mixture: Mixture, training: Training) -> Calibration | DeferredCalibration:
+    """The anomaly tables of `mixture`, which is the fitted one with its components in their final order."""
+    make = partial(_calibration, mixture, training)
+    return DeferredCalibration(make) if training.rows.rows.nbytes <= _DEFERRED_BYTES else make()
 
 
-def _gap_scales(model: FittedModel, block: Block) -> GapScales | None:
+def _calibration(mixture: Mixture, training: Training) -> Calibration:
+    rows = training.rows
+    with serial_blas():
+        patterns = _common_patterns(rows)
+        fresh = training.fresh(partial(_whole_and_cut, patterns))
+        gap_scales = _gap_scales(patterns, fresh, rows)
+
+        def comparable(leaf: slice) -> np.ndarray:
+            return as_if_complete(rows.rows[leaf], fresh[leaf, 0], mixture, gap_scales)[0]
+
+        leaves = [slice(start, start + _LEAF_ROWS) for start in range(0, len(rows), _LEAF_ROWS)]
+        scores = np.concatenate(thread_map(comparable, leaves))
+        remote_scales = None
+        if clusters := remote_clusters(mixture):
+            components = np.concatenate(thread_map(partial(_components, mixture), rows.split(_LEAF_ROWS)))
+            if remote_scales := _remote_scales(mixture, clusters, scores, components, rows.row_weights):
+                scores = remote_scales.applied(scores, components)
+    return Calibration(quantiles_of(scores, rows.weights), gap_scales, remote_scales)
+
+
+def _components(mixture: Mixture, block: Block) -> np.ndarray:
+    components = expect(replace(block, labels=None), mixture, Wanted(components=True)).components
+    assert components is not None
+    return components
+
+
+def _common_patterns(block: Block) -> np.ndarray:
+    """(P, D), true at the gaps."""
     missing = np.isnan(block.rows)
-    if not missing.any():
-        return None
-    partial = missing.any(1)
-    _, examples, counts = np.unique(pattern_keys(missing[partial]), return_index=True, return_counts=True)
-    common = np.argsort(-counts, kind="stable")[:_MOST_PATTERNS]
-    patterns = missing[partial][examples[common[counts[common] > _COMMON_SHARE * len(block)]]]
     # Where most rows have gaps, the complete ones may be no guide to the rest.
-    if not len(patterns) or partial.mean() > 0.5:
+    if not missing.any() or (incomplete := missing.any(1)).mean() > 0.5:
+        return missing[:0]
+    _, examples, counts = np.unique(pattern_keys(missing[incomplete]), return_index=True, return_counts=True)
+    common = np.argsort(-counts, kind="stable")[:_MOST_PATTERNS]
+    return missing[incomplete][examples[common[counts[common] > _COMMON_SHARE * len(block)]]]
+
+
+def _whole_and_cut(patterns: np.ndarray, mixture: Mixture, block: Block) -> np.ndarray:
+    """(n, 1 + P): each row's log-density, and then a complete row's with each pattern of gaps cut into it."""
+    scores = np.full((len(block), 1 + len(patterns)), np.nan)
+    scores[:, 0] = expect(replace(block, labels=None), mixture, Wanted()).scores
+    if len(patterns) and (complete := ~np.isnan(block.rows).any(1)).any():
+        rows = block.rows[complete]
+        for column, pattern in enumerate(patterns, start=1):
+            seen = np.flatnonzero(~pattern)
+            cut = Block(rows[:, seen], range(len(rows)))
+            scores[complete, column] = expect(cut, mixture.marginal(seen), Wanted()).scores
+    return scores
+
+
+def _gap_scales(patterns: np.ndarray, scores: np.ndarray, block: Block) -> GapScales | None:
+    if not len(patterns):
         return None
-    complete = block.take(np.flatnonzero(~partial))
-
-    def ranked(pattern: np.ndarray) -> Quantiles:
-        seen = np.flatnonzero(~pattern)
-        scores = expect(
-            Block(complete.rows[:, seen], complete.positions), model.mixture.marginal(seen), Wanted()
-        ).scores
-        if model.features.transforms:
-            scores += model.features.log_jacobian(np.where(pattern, np.nan, complete.rows))
-        return quantiles_of(scores, complete.weights)
-
-    whole, *cut = thread_map(ranked, [np.zeros_like(patterns[0]), *patterns])
+    complete = ~np.isnan(block.rows).any(1)
+    weights = None if block.weights is None else block.weights[complete]
+    whole, *cut = thread_map(lambda column: quantiles_of(column[complete], weights), list(scores.T))
     levels = [np.interp(whole.shares, each.shares, each.log_densities) for each in cut]
     return GapScales(patterns, np.array(levels), whole.log_densities)
+
+
+def _remote_scales(
+    mixture: Mixture, clusters: list[np.ndarray], scores: np.ndarray, components: np.ndarray, weights: np.ndarray
+) -> RemoteScales | None:
+    """Each cluster ranks just behind enough ordinary rows that it and the lighter ones keep to their part of a rate."""
+    ordinary = ~np.isin(components, np.concatenate(clusters))
+    if not ordinary.any():
+        return None
+    levels = quantiles_of(scores[ordinary], weights[ordinary])
+    lifts = np.zeros(mixture.n_components)
+    ceilings = np.full(mixture.n_components, np.inf)
+    remote = np.flatnonzero(~ordinary)
+    share = 0.0
+    for cluster in clusters:
+        share += mixture.weights[cluster].sum()
+        ceilings[cluster] = ceiling = levels.at(share * (1 / _REMOTE_SHARE_OF_RATE - 1))
+        # A wide cluster has so low a density that it would otherwise fill every smaller rate.
+        if len(own := remote[np.isin(components[remote], cluster)]):
+            lifts[cluster] = max(ceiling - quantiles_of(scores[own], weights[own]).at(_REMOTE_OWN_TAIL), 0)
+    return RemoteScales(lifts, ceilings)
 
 
 def quantiles_of(scores: np.ndarray, weights: np.ndarray | None) -> Quantiles:

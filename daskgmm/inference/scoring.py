@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskgmm.inference.anomalies import comparable_scores, oddest_features
+from daskgmm.inference.anomalies import comparable_scores, needs_filled_rows, oddest_features, ordinary_components
 from daskgmm.kernels.estep import expect
-from daskgmm.kernels.result import Expectation, Wanted, weighted_total
+from daskgmm.kernels.result import LOG_JOINT, Expectation, Wanted, weighted_total
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
@@ -29,8 +29,9 @@ def class_probabilities(probabilities: np.ndarray, mixture: Mixture, n_classes: 
 
 
 def anomaly_scores(model: FittedModel, block: Block) -> np.ndarray:
-    """What the anomaly threshold is compared with. For a complete row it is the log-density."""
-    result = expect(replace(block, labels=None), model.mixture, Wanted(filled=bool(model.features.transforms)))
+    """(n,) what the anomaly threshold is compared with. For most rows it is the log-density on the fitted scale."""
+    wanted = Wanted(components=True, filled=needs_filled_rows(model))
+    result = expect(replace(block, labels=None), model.mixture, wanted)
     return comparable_scores(model, block.rows, result)
 
 
@@ -81,7 +82,7 @@ class Scorer:
         wanted = Wanted(
             components=self.components or flagging,
             probabilities=self.probabilities or pooling,
-            filled=self.impute or (flagging and bool(features.transforms)),
+            filled=self.impute or (flagging and needs_filled_rows(model)),
             densities=self.densities or flagging,
         )
         result = expect(
@@ -107,9 +108,31 @@ class Scorer:
 
     def _flag(self, block: Block, result: Expectation, threshold: float) -> dict[str, np.ndarray]:
         assert result.components is not None
-        flagged, odd = comparable_scores(self.model, block.rows, result) < threshold, np.full(len(block), -1, np.int32)
-        odd[flagged] = oddest_features(block.rows[flagged], result.components[flagged], self.model.mixture)
+        flagged = comparable_scores(self.model, block.rows, result) < threshold
+        rows = block.rows[flagged]
+        components = ordinary_components(self.model, rows, result.components[flagged])
+        odd = np.full(len(block), -1, np.int32)
+        odd[flagged] = oddest_features(rows, components, self.model.mixture)
         return {"anomaly": flagged, "odd_feature": odd}
+
+
+def class_log_probabilities(model: FittedModel, block: Block) -> np.ndarray:
+    """(n, classes) float64, summed as logs, so that they hold where a probability underflows. On the CPU only."""
+    mixture = model.mixture
+    outside = model.features.outside_domain(block.rows)
+    block = replace(block if outside is None else _with_gaps(block, outside), labels=None)
+    logs = np.full((len(block), len(model.classes)), -np.inf)
+    order = np.argsort(mixture.classes, kind="stable")
+    present, starts = np.unique(mixture.classes[order], return_index=True)
+    size = 1 + _CELLS // mixture.n_components
+    with np.errstate(invalid="ignore"):  # A row with nothing observed is NaN throughout.
+        for start in range(0, len(block), size):
+            log_joint = expect(block.take(slice(start, start + size)), mixture, LOG_JOINT).probabilities
+            assert log_joint is not None
+            by_class = np.logaddexp.reduceat(log_joint[:, order].astype(np.float64), starts, axis=1)
+            by_class -= by_class.max(axis=1, keepdims=True)
+            logs[start : start + size, present] = by_class - np.logaddexp.reduce(by_class, axis=1, keepdims=True)
+    return logs
 
 
 @dataclass(frozen=True)

@@ -6,25 +6,9 @@ from typing import Any
 import numpy as np
 
 from daskgmm.errors import InputError
+from daskgmm.model.calibration import Calibration, DeferredCalibration
 from daskgmm.model.features import Features
 from daskgmm.model.mixture import Mixture
-
-
-@dataclass(frozen=True, eq=False)
-class Quantiles:
-    """Log-densities below which given shares of the training rows lie; both ascend."""
-
-    shares: np.ndarray
-    log_densities: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class GapScales:
-    """Log-densities of the same rank among the complete training rows, whole and with common gaps cut into them."""
-
-    patterns: np.ndarray  # (P, D), true at the gaps
-    partial: np.ndarray  # (P, ranks)
-    complete: np.ndarray  # (ranks,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +18,20 @@ class FittedModel:
     ----------
     mixture : in transformed units.
     classes : the label values that `mixture.owners` index; empty unless it is a classifier.
-    quantiles : None for a model that was not fitted here.
+    anomaly_tables : read them as `calibration`. None for a model that was not fitted here.
     facts : JSON-ready: the settings of the fit and how it ended.
-    gap_scales : None unless the training rows had common patterns of gaps.
     """
 
     mixture: Mixture
     features: Features
     classes: tuple[Any, ...] = ()
-    quantiles: Quantiles | None = None
+    anomaly_tables: Calibration | DeferredCalibration | None = None
     facts: dict[str, Any] = field(default_factory=dict)
-    gap_scales: GapScales | None = None
+
+    @property
+    def calibration(self) -> Calibration | None:
+        tables = self.anomaly_tables
+        return tables.result() if isinstance(tables, DeferredCalibration) else tables
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Independent rows in the user's units, and the component of each."""
@@ -52,9 +39,9 @@ class FittedModel:
         return self.features.inverse(self.mixture.draw(components, rng)), components
 
     def anomaly_threshold(self, rate: float) -> float:
-        """The log-density below which the share `rate` of the training rows lies."""
+        """The anomaly score below which the share `rate` of fresh rows lies."""
         if not 0 < rate < 1:
             raise InputError(f"the anomaly rate is {rate}: give a share between 0 and 1, such as 0.001")
-        if self.quantiles is None:
+        if self.calibration is None:
             raise InputError("this model was not fitted on data here, so it has no anomaly thresholds: fit it first")
-        return float(np.interp(np.log(rate), np.log(self.quantiles.shares), self.quantiles.log_densities))
+        return self.calibration.quantiles.at(rate)

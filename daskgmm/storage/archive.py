@@ -17,16 +17,19 @@ from daskgmm.errors import InputError
 from daskgmm.sources.files import locate, shown
 from daskgmm.storage.atomic import atomic_write
 
-FORMAT_VERSIONS = {"model": 1, "report sample": 1, "checkpoint": 2}
+FORMAT_VERSIONS = {"model": 2, "report sample": 1, "checkpoint": 2}
 Location = str | os.PathLike[str]
 _SLACK_BYTES = 256_000_000  # Our files are not compressed. This allows for one that somebody has compressed since.
 _DAMAGE = (KeyError, TypeError, ValueError, EOFError, OverflowError, RuntimeError, BadZipFile, zlib.error, TokenError)
 
 
-def write_archive(path: Location, kind: str, header: dict[str, Any], arrays: dict[str, Any]) -> None:
+def write_archive(
+    path: Location, kind: str, header: dict[str, Any], arrays: dict[str, Any], version: int | None = None
+) -> None:
+    """In the newest format of its kind, unless the content is that of an earlier `version`."""
     text = json.dumps({"kind": kind, **header}, sort_keys=True)
     with atomic_write(path) as file:
-        np.savez(file, allow_pickle=False, format_version=FORMAT_VERSIONS[kind], header=text, **arrays)
+        np.savez(file, allow_pickle=False, format_version=version or FORMAT_VERSIONS[kind], header=text, **arrays)
 
 
 def read_archive(path: Location, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

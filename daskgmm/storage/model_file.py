@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from daskgmm.errors import InputError
+from daskgmm.model.calibration import Calibration, GapScales, Quantiles, RemoteScales
 from daskgmm.model.covariances import Covariance, LowRank, fields_of
 from daskgmm.model.families import family_named
 from daskgmm.model.features import Features
-from daskgmm.model.fitted import FittedModel, GapScales, Quantiles
+from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.validation import checked_mixture
 from daskgmm.sources.files import locate, shown
@@ -32,12 +33,26 @@ def save_model(model: FittedModel, path: Location) -> None:
         arrays["covariances"] = mixture.family.pack(*fields_of(covariance))
     if mixture.owners is not None:
         arrays["component_classes"] = mixture.owners
-    if model.quantiles is not None:
-        arrays |= {"anomaly_shares": model.quantiles.shares, "anomaly_log_densities": model.quantiles.log_densities}
-    if model.gap_scales is not None:
-        arrays |= {f"gap_{name}": values for name, values in vars(model.gap_scales).items()}
+    tables = model.calibration
+    if tables is not None:
+        arrays |= _table_arrays(tables)
     header = {"features": model.features.to_json(), "classes": model.classes, "facts": model.facts}
-    write_archive(path, "model", header, {name: np.asarray(array, order="C") for name, array in arrays.items()})
+    # The formats differ only in their anomaly tables, and the version is what tells their scale.
+    version = 1 if tables is None or tables.in_user_units else None
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_archive(path, "model", header, arrays, version)
+
+
+def _table_arrays(tables: Calibration) -> dict[str, np.ndarray]:
+    arrays: dict[str, np.ndarray] = {}
+    for prefix, table in {
+        "anomaly": tables.quantiles,
+        "gap": tables.gap_scales,
+        "remote": tables.remote_scales,
+    }.items():
+        if table is not None:
+            arrays |= {f"{prefix}_{name}": values for name, values in vars(table).items()}
+    return arrays
 
 
 def load_model(path: Location) -> FittedModel:
@@ -63,12 +78,21 @@ def _model_from(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Fitted
     else:
         covariance = family.unpack(arrays["covariances"], means.shape[1])
     mixture = checked_mixture(Mixture(family, arrays["weights"], means, covariance, arrays.get("component_classes")))
-    features, quantiles = Features.from_json(header["features"]), None
+    features = Features.from_json(header["features"])
     if len(features) != mixture.n_features:
         raise ValueError("the feature names do not match the means")
-    if "anomaly_shares" in arrays:
-        quantiles = Quantiles(arrays["anomaly_shares"], arrays["anomaly_log_densities"])
-    scales = None
+    tables = _tables_from(arrays, header["format_version"], mixture) if "anomaly_shares" in arrays else None
+    return FittedModel(mixture, features, tuple(header["classes"]), tables, header["facts"])
+
+
+def _tables_from(arrays: dict[str, np.ndarray], version: int, mixture: Mixture) -> Calibration:
+    quantiles = Quantiles(arrays["anomaly_shares"], arrays["anomaly_log_densities"])
+    gap_scales = None
     if "gap_patterns" in arrays:
-        scales = GapScales(arrays["gap_patterns"], arrays["gap_partial"], arrays["gap_complete"])
-    return FittedModel(mixture, features, tuple(header["classes"]), quantiles, header["facts"], scales)
+        gap_scales = GapScales(arrays["gap_patterns"], arrays["gap_partial"], arrays["gap_complete"])
+    remote_scales = None
+    if "remote_ceilings" in arrays:
+        remote_scales = RemoteScales(arrays["remote_lifts"], arrays["remote_ceilings"])
+        if not remote_scales.lifts.shape == remote_scales.ceilings.shape == mixture.weights.shape:
+            raise ValueError("the remote clusters do not match the components")
+    return Calibration(quantiles, gap_scales, remote_scales, in_user_units=version == 1)

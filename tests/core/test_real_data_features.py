@@ -5,14 +5,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from scipy.special import softmax
+from scipy.special import log_softmax, logsumexp, softmax
 from sklearn.decomposition import FactorAnalysis
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from daskgmm import GaussianDiscriminant, GaussianMixture, open_data, select_model
-from daskgmm.inference.scoring import Scorer
 from daskgmm.kernels.gaps import marginal_log_peaks
-from daskgmm.model.block import Block
 from daskgmm.model.families import FAMILIES
 from tests import reference
 from tests.examples import blobs, random_mixture
@@ -96,6 +94,19 @@ def test_without_shrinkage_it_is_lda_and_qda(rows):
     assert tied.n_passes_ == full.n_passes_ == 1
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("family", "count"), [("full", 1), ("tied", 1), ("diag", 2), ("factor", 2)])
+def test_log_probabilities_hold_where_probabilities_underflow(family, count, dtype):
+    x, y = blobs(5, np.multiply(CENTRES, 9), 100)
+    model = GaussianDiscriminant(count, covariance_type=family, shrinkage=0.5).fit(x, y)
+    x[::7, 1] = np.nan
+    joint = reference.log_joint(x, model.weights_, model.means_, model.model_.mixture.matrices())
+    right = log_softmax(logsumexp(joint.reshape(len(x), 3, count), axis=2), axis=1)
+    assert right.min() < -800
+    assert_allclose(model.predict_log_proba(x.astype(dtype)), right, rtol=1e-4, atol=1e-4)
+    assert np.isnan(model.predict_log_proba(np.full((1, 3), np.nan, dtype))).all()
+
+
 def test_shrinkage_follows_the_data():
     rng = np.random.default_rng(6)
     y = np.arange(4000) % 2
@@ -173,7 +184,7 @@ def test_rows_with_gaps_are_flagged_at_the_same_rate(family, seen_in_training):
     cut = x.copy()
     cut[:, 4:] = np.nan
     model = GaussianMixture(2, covariance_type=family).fit(np.r_[x, cut[:500]] if seen_in_training else x)
-    assert (model.model_.gap_scales is not None) == seen_in_training
+    assert (model.model_.calibration.gap_scales is not None) == seen_in_training
     assert_allclose(model.anomalies(cut, 0.01).mean(), 0.01, rtol=0.2)
 
 
@@ -194,9 +205,8 @@ def test_the_odd_feature_is_named(family):
     x, _ = blobs(14, np.eye(2, 5) * 9, 1000)
     model = GaussianMixture(2, covariance_type=family).fit(x * [1, 1, 1, 1, 1e4])
     rows = np.array([[9, 0, 0, 0, 0], [9, 0, 12, 0, 2e4], [np.nan, 9, 0, -12, 0], [np.nan] * 5])
-    result = Scorer(model.model_, anomaly_rate=0.001)(Block(rows, range(4)))
-    assert_array_equal(result["odd_feature"], [-1, 2, 3, -1])
-    assert_array_equal(result["anomaly"], [False, True, True, False])
+    assert_array_equal(model.odd_feature(rows, 0.001), [-1, 2, 3, -1])
+    assert_array_equal(model.anomalies(rows, 0.001), [False, True, True, False])
 
 
 def test_a_few_heavy_rows_among_many_get_their_component():

@@ -14,6 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from daskgmm import GaussianDiscriminant, GaussianMixture, load, open_data
 from daskgmm.commands.main import main
 from daskgmm.errors import InputError
+from daskgmm.inference.scoring import anomaly_scores
+from daskgmm.model.block import Block
 from daskgmm.model.families import FAMILIES
 from daskgmm.storage import archive
 from tests import reference
@@ -52,7 +54,7 @@ def test_a_loaded_model_is_the_same_model(family, frame, tmp_path):
     )
     with np.load(tmp_path / "model", allow_pickle=False) as stored:
         assert_array_equal(stored["feature_names"], ["a", "b", "c"])
-        assert stored["format_version"] == 1
+        assert stored["format_version"] == 2
         if family == "factor":
             assert "covariances" not in stored
             assert_array_equal(stored["loadings"], model.loadings_)
@@ -69,17 +71,49 @@ def test_a_classifier_keeps_its_labels(frame, tmp_path):
 def test_a_model_of_format_1_opens_whole():
     model = load(STORED / "model.npz")
     assert model.model_.features.transforms["a"].kind == "log"
-    assert model.model_.gap_scales.patterns.tolist() == [[False, False, True]]
+    assert model.model_.calibration.gap_scales.patterns.tolist() == [[False, False, True]]
     with np.load(STORED / "model.npz") as stored:
         right = reference.log_density([[np.log(9), 1, 0]], stored["weights"], stored["means"], stored["covariances"])
         assert stored["anomaly_log_densities"][0] < model.anomaly_threshold(0.5) < stored["anomaly_log_densities"][-1]
     assert_allclose(model.score_samples(pd.DataFrame({"a": [9], "b": [1], "c": [0]})), right - np.log(9))
 
 
+def probes():
+    """Rows from likely to unlikely: complete, with the stored models' common gap, and with another."""
+    rows = np.tile(np.linspace([9, 0, 0], [30, -4, 3], 60), (3, 1))
+    rows[60:120, 2] = np.nan
+    rows[120:, 0] = np.nan
+    return pd.DataFrame(rows, columns=["a", "b", "c"])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_model_keeps_its_scale_and_flags_when_saved_again(version, tmp_path):
+    """Beside each model are the anomaly scores and thresholds that the code which wrote it gave."""
+    folder = STORED.with_name(f"format_{version}")
+    recorded = json.loads((folder / "anomalies.json").read_text())
+    load(folder).save(tmp_path / "model.npz")
+    for model in (load(folder), load(tmp_path)):
+        rows = model.model_.features.forward(probes().to_numpy())
+        assert_allclose(anomaly_scores(model.model_, Block(rows, range(len(rows)))), recorded["scores"], rtol=1e-7)
+        for rate, threshold in recorded["thresholds"]:
+            assert_allclose(model.anomaly_threshold(rate), threshold, rtol=1e-12)
+            assert_array_equal(model.anomalies(probes(), rate), np.less(recorded["scores"], threshold))
+    with np.load(tmp_path / "model.npz") as stored:
+        assert stored["format_version"] == version
+
+
+def test_a_model_of_format_2_flags_its_remote_cluster():
+    model = load(STORED.with_name("format_2"))
+    sentinel = pd.DataFrame({"a": [9], "b": [9999], "c": [0]})
+    assert model.score_samples(sentinel) > model.anomaly_threshold(0.05)
+    assert model.odd_feature(sentinel, 0.05) == [1]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 2}, "Upgrade daskgmm"),
+        ({"format_version": 3}, "Upgrade daskgmm"),
+        ({"remote_lifts": np.zeros(5), "remote_ceilings": np.zeros(5)}, "not a whole daskgmm model"),
         ({"means": np.zeros((5, 3))}, "not a whole daskgmm model"),
         ({"covariances": -np.ones((2, 3, 3))}, "positive-definite"),
         ({"weights": np.array([{}, {}])}, "damaged"),
