@@ -9,6 +9,7 @@ from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import criteria_of, leader
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import Track
+from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.covariances import Dense
 from daskgmm.model.mixture import Mixture
 from daskgmm.text import listing
@@ -79,16 +80,28 @@ def _floors(limit: np.ndarray, mixture: Mixture, problem: Problem) -> Iterator[s
     pinned = (mixture.variances <= limit) & ~constant & occupied[:, None]
     components = np.flatnonzero(pinned.any(1))
     for component in components[:_MOST_LISTED]:
-        mean = mixture.means[component]
-        values, above = features.inverse(np.array([mean, mean + np.sqrt(mixture.variances[component])]))
-        digits = -np.round(np.log10(np.maximum(above - values, np.finfo(float).tiny)) + 0.1).astype(int)
-        places = (
-            f"{features.names[j]} = {round(float(values[j]), digits[j]):z.10g}"
-            for j in np.flatnonzero(pinned[component])
+        columns = np.flatnonzero(pinned[component])[:_MOST_LISTED]
+        shared = {features.names[j]: _shared_value(mixture, component, j, survey) for j in columns}
+        others = pinned[component].sum() - len(columns)
+        places = ", ".join(f"{name} = {value}" for name, value in shared.items()) + f" and {others:,} more" * bool(
+            others
         )
-        yield f"Component {component} sits on the variance floor at {listing(places)}: its rows share that value."
+        values = ",".join(dict.fromkeys(shared.values()))
+        yield (
+            f"Component {component} sits on the variance floor at {places}: its rows share that value. "
+            f"If it stands for a gap or a saturated reading, pass --missing-value {values}."
+        )
     if len(components) > _MOST_LISTED:
         yield f"{_components(components[_MOST_LISTED:])}: also on the variance floor."
+
+
+def _shared_value(mixture: Mixture, component: int, column: int, survey: Survey) -> str:
+    """The value in the data that is nearest to a component's mean, which a few other rows may have pulled aside."""
+    mean = mixture.means[component, column]
+    seen = np.r_[survey.sample.rows[:, column], survey.low[column], survey.high[column]]
+    nearest = seen[np.nanargmin(np.abs(seen - mean))]
+    found = (nearest - mean) ** 2 <= mixture.variances[component, column]  # The sample may lack a rare one.
+    return survey.features.as_written(column, nearest if found else mean, survey.sample.rows.dtype)
 
 
 def _collinear(limit: np.ndarray, mixture: Mixture, problem: Problem) -> Iterator[str]:

@@ -8,6 +8,8 @@ import numpy as np
 
 from daskgmm.errors import InputError
 
+_FLOAT64_DIGITS = 17
+
 
 @lru_cache(maxsize=64)
 def numbered(count: int) -> tuple[str, ...]:
@@ -112,6 +114,19 @@ class Features:
         for column, transform in self._by_column():
             rows[:, column] = transform.inverse(rows[:, column])
         return rows
+
+    def as_written(self, column: int, value: float, dtype: np.dtype) -> str:
+        """The shortest text of the number, in the user's units, that was read as this `value` in rows of `dtype`."""
+        transform = self.transforms.get(self.names[column])
+        number = float(value if transform is None else transform.inverse(np.asarray(value)))
+        # A transform and its inverse do not round-trip exactly, so each candidate is taken forward again.
+        for rounded in (0.0, *(float(f"{number:.{digits}g}") for digits in range(1, _FLOAT64_DIGITS))):
+            with np.errstate(over="ignore"):
+                read = np.asarray(rounded, dtype)
+            if (read if transform is None else transform.forward(read)) == value:
+                number = rounded
+                break
+        return repr(number).removesuffix(".0")
 
     def log_jacobian(self, rows: np.ndarray) -> np.ndarray:
         """What turns the log-density of transformed rows into the user's units; gaps add nothing."""
