@@ -15,6 +15,7 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.text import listing
 
 _MOST_LISTED = 6
+_MOST_MARKERS = 3  # A component on more distinct values than this is on one row, not on a marker.
 _ON_FLOOR = 1.02  # times the floor
 _NO_ROWS = 1e-3
 _WELL_ABOVE_FLOOR = 25  # times: five deviations
@@ -86,11 +87,10 @@ def _floors(limit: np.ndarray, mixture: Mixture, problem: Problem) -> Iterator[s
         places = ", ".join(f"{name} = {value}" for name, value in shared.items()) + f" and {others:,} more" * bool(
             others
         )
-        values = ",".join(dict.fromkeys(shared.values()))
-        yield (
-            f"Component {component} sits on the variance floor at {places}: its rows share that value. "
-            f"If it stands for a gap or a saturated reading, pass --missing-value {values}."
-        )
+        values = dict.fromkeys(shared.values())
+        remedy = f" If it stands for a gap or a saturated reading, pass --missing-value {','.join(values)}."
+        remedy *= len(values) <= _MOST_MARKERS
+        yield f"Component {component} sits on the variance floor at {places}: its rows share that value.{remedy}"
     if len(components) > _MOST_LISTED:
         yield f"{_components(components[_MOST_LISTED:])}: also on the variance floor."
 

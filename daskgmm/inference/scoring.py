@@ -131,7 +131,9 @@ def class_log_probabilities(model: FittedModel, block: Block) -> np.ndarray:
             assert log_joint is not None
             by_class = np.logaddexp.reduceat(log_joint[:, order].astype(np.float64), starts, axis=1)
             by_class -= by_class.max(axis=1, keepdims=True)
-            logs[start : start + size, present] = by_class - np.logaddexp.reduce(by_class, axis=1, keepdims=True)
+            # Summed in the rows' precision, so that a probability which rounds to 1 has a log of 0.
+            totals = np.exp(by_class).sum(axis=1, keepdims=True, dtype=block.rows.dtype)
+            logs[start : start + size, present] = by_class - np.log(totals)
     return logs
 
 
