@@ -42,6 +42,11 @@ _DATA_FLAGS: dict[str, dict[str, Any]] = {
     "counts": {"metavar": "COLUMN", "help": "how many times each row occurred"},
     "labels": {"metavar": "COLUMN", "help": "each row's class, which makes the model a classifier"},
     "unlabeled": {"metavar": "VALUE", "help": "the label that means none"},
+    "cv_groups": {
+        "metavar": "COLUMN",
+        "dest": "groups",
+        "help": "rows that are held out together, such as a patient's",
+    },
 }
 
 
@@ -64,7 +69,8 @@ def add_data_flags(group: Any, *names: str) -> None:
 
 def data_options(args: argparse.Namespace) -> dict[str, Any]:
     """Keywords for `open_data`."""
-    return {name: value for name in _DATA_FLAGS if (value := getattr(args, name, None)) is not None}
+    keywords = (flag.get("dest", name) for name, flag in _DATA_FLAGS.items())
+    return {name: value for name in keywords if (value := getattr(args, name, None)) is not None}
 
 
 def add_cluster_flags(parser: argparse.ArgumentParser, device: bool = True) -> None:

@@ -61,7 +61,7 @@ def build_parser() -> Parser:
     add_option_flags(data, "data")
 
     roles = parser.add_argument_group("weights and labels")
-    add_data_flags(roles, "weights", "counts", "labels", "unlabeled")
+    add_data_flags(roles, "weights", "counts", "labels", "unlabeled", "cv_groups")
     add_option_flags(roles, "roles")
 
     model = parser.add_argument_group("model")

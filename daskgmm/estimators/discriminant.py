@@ -67,6 +67,7 @@ class GaussianDiscriminant(ClassifierMixin, FittedMixture):
     classes_, priors_ : (n_classes,)
     component_classes_ : the index in `classes_` of each component
     shrinkage_ : dict of the "pooling" and "decorrelation" that were used
+    held_out_ : dict of the cross-validation's "accuracy", "rows", "folds" and "unit"; empty if there was none
     """
 
     def __init__(
@@ -106,9 +107,12 @@ class GaussianDiscriminant(ClassifierMixin, FittedMixture):
         self.device = device
         self.checkpoint = checkpoint
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """`y` is an array of labels or the name of their column. It may be left out if X was opened with labels."""
-        source = open_data(X, labels=_as_labels(y), unlabeled=self.unlabeled, weights=sample_weight)
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Each of `y`, `sample_weight` and `groups` is an (n,) array or a column's name, unless X was opened with it.
+
+        Cross-validation holds out rows with the same value of `groups` together. On a grid, the default is blocks.
+        """
+        source = open_data(X, labels=_as_labels(y), unlabeled=self.unlabeled, weights=sample_weight, groups=groups)
         if not source.labelled:
             raise InputError("GaussianDiscriminant requires y to be passed, but the target y is None. Give the labels.")
         settings = Settings(**self._shared_settings(source) | {"shrinkage": unless_auto(self.shrinkage or 0.0)})
@@ -123,6 +127,7 @@ class GaussianDiscriminant(ClassifierMixin, FittedMixture):
             np.bincount(model.mixture.owners, model.mixture.weights),
             model.facts["shrinkage"],
         )
+        self.held_out_ = model.facts.get("held_out", {})
         return super()._adopt(model, passes)
 
     @classmethod

@@ -12,6 +12,8 @@ from daskgmm.fitting.state import Track
 from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.covariances import Dense
 from daskgmm.model.mixture import Mixture
+from daskgmm.sources.options import as_number
+from daskgmm.sources.source import Source
 from daskgmm.text import listing
 
 _MOST_LISTED = 6
@@ -54,6 +56,12 @@ def not_converged(track: Track) -> Iterator[str]:
             "The fit did not converge: a covariance became singular, so these are the last sound parameters. "
             "Leave reg_covar at auto, raise it, or use fewer components."
         )
+
+
+def absent_markers(source: Source, survey: Survey) -> Iterator[str]:
+    for text in source.options.missing_values:
+        if text in source.dataset.absent_markers or as_number(text) in survey.sample.absent:
+            yield f"The missing value {text} never occurs in the features. Give it exactly as it is stored, or drop it."
 
 
 def _too_few_rows(mixture: Mixture, problem: Problem) -> Iterator[str]:

@@ -24,6 +24,8 @@ from daskgmm.model.covariances import Dense, SingularCovariance
 from daskgmm.model.mixture import LOG_2PI, Mixture
 from daskgmm.model.objective import Objective, Point
 from daskgmm.model.statistics import Statistics
+from daskgmm.sources.groups import grouped_folds, held_out_unit
+from daskgmm.sources.source import Grid
 
 _FOLDS = 5
 _MOST_ROWS = 30_000  # They measure an accuracy to half a percent.
@@ -34,13 +36,13 @@ _DECORRELATIONS = (0.0, *np.geomspace(0.001, 1, 7).tolist())
 _GUARDED = (0.5, 0.01)  # Shrinkage that is safe on any data.
 
 
-def start(state: FitState, shape: Shape, problem: Problem, assess: bool) -> FitState:
+def start(state: FitState, shape: Shape, problem: Problem, assess: bool, grid: Grid | None) -> FitState:
     """With the shrinkage and the first tracks. `assess` asks for the held-out accuracy even if shrinkage is given."""
     given = problem.settings.shrinkage
     # A tied covariance is the pooled one already, so it shrinks toward its diagonal.
     shrinkage = _GUARDED if given is None else (0.0, given) if shape.family.tied else (given, 0.0)
-    if given is None or assess:
-        shrinkage, validation = _validate(shape, problem, shrinkage)
+    if given is None or assess or problem.sample.block.groups is not None:
+        shrinkage, validation = _validate(shape, problem, shrinkage, grid)
         state = replace(state, validation=validation)
     problem = problem.shrunk(shrinkage)
     tracks = _closed_form(shape, problem) or first_tracks(shape, problem, 1)[0]
@@ -69,12 +71,12 @@ class _Fold(NamedTuple):
 
 
 def _validate(
-    shape: Shape, problem: Problem, shrinkage: tuple[float, float]
+    shape: Shape, problem: Problem, shrinkage: tuple[float, float], grid: Grid | None
 ) -> tuple[tuple[float, float], dict[str, Any]]:
     """The best shrinkage, unless one was given, and how the classifier does on rows that it was not fitted to."""
     base = problem.objective
     n_classes = len(problem.survey.classes)
-    folds = _folds(shape, problem, replace(base, pooling=shrinkage[0], decorrelation=shrinkage[1]))
+    folds = _folds(shape, problem, replace(base, pooling=shrinkage[0], decorrelation=shrinkage[1]), grid)
     if not folds:
         return shrinkage, {}
 
@@ -96,6 +98,7 @@ def _validate(
         "confusion": np.bincount(truth * n_classes + guesses, minlength=n_classes**2).reshape(n_classes, -1).tolist(),
         "rows": len(truth),
         "folds": len(folds),
+        "unit": held_out_unit(problem.sample.block, grid),
     }
 
 
@@ -111,12 +114,14 @@ def _deal(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.where(labels < 0, -1, turn % _FOLDS)
 
 
-def _folds(shape: Shape, problem: Problem, objective: Objective) -> list[_Fold]:
+def _folds(shape: Shape, problem: Problem, objective: Objective, grid: Grid | None) -> list[_Fold]:
     block = problem.sample.head(_MOST_ROWS).block
     assert block.labels is not None
-    fold_of = _deal(block.rows, block.labels)
-    if not np.isin(np.arange(_FOLDS), fold_of).all():
-        return []
+    fold_of = grouped_folds(block, grid, _FOLDS)
+    if fold_of is None:
+        fold_of = _deal(block.rows, block.labels)
+        if not np.isin(np.arange(_FOLDS), fold_of).all():
+            return []
     iterations = effort.LONG_RUN if _whole_fit(shape, problem) is None else 0
 
     def train(fold: int) -> _Fold:
@@ -126,7 +131,7 @@ def _folds(shape: Shape, problem: Problem, objective: Objective) -> list[_Fold]:
         trained = run_em(rows.evaluate, rows.evaluate(start), objective, iterations, tolerance).end
         return _Fold(trained, block.take(np.flatnonzero(fold_of == fold)))
 
-    return thread_map(train, range(_FOLDS))
+    return thread_map(train, range(fold_of.max() + 1))
 
 
 def _judge(fold: _Fold, objective: Objective, n_classes: int) -> tuple[float, np.ndarray]:

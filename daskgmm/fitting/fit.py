@@ -80,7 +80,7 @@ def fit(
             emit(PhaseStarted("starts"))
             try:
                 if source.labelled:
-                    state = discriminant.start(state, shapes[0], problem, assess)
+                    state = discriminant.start(state, shapes[0], problem, assess, source.grid)
                 else:
                     state = _start(state, shapes, problem, emit)
             except SingularCovariance:
@@ -109,6 +109,8 @@ def refuse_early(source: Source, settings: Settings) -> None:
     several = len(settings.shapes(len(source.features))) > 1
     if source.labelled and (several or not settings.searches):
         raise InputError("With labels, give one number of components a class, one covariance type and no start.")
+    if source.options.groups is not None and not source.labelled:
+        raise InputError("Groups are for a classifier's held-out accuracy. Give --labels too, or drop --cv-groups.")
     if several and settings.criterion == "heldout" and source.weighting == "counts":
         raise InputError("Holding out a row would hold out all of its count. With counts, use the criterion bic.")
     if 0 < source.n_rows < min(settings.components):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskgmm import __version__
-from daskgmm.fitting.diagnostics import not_converged, passed_over, warnings_about
+from daskgmm.fitting.diagnostics import absent_markers, not_converged, passed_over, warnings_about
 from daskgmm.fitting.em.stopping import CONVERGED
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import best_of_each, criteria_of, criterion_of, leader
@@ -50,7 +50,8 @@ class Outcome:
     @cached_property
     def warnings(self) -> list[str]:
         about_fit = [*not_converged(self.track), *warnings_about(self.mixture, self.problem)]
-        return [*self.state.warnings, *about_fit, *passed_over(self.state.tracks, self.problem)]
+        about_data = absent_markers(self.source, self.problem.survey)
+        return [*about_data, *self.state.warnings, *about_fit, *passed_over(self.state.tracks, self.problem)]
 
     @cached_property
     def model(self) -> FittedModel:
@@ -63,6 +64,8 @@ class Outcome:
             "history": [problem.in_user_units(score) for score in track.history],
             "shrinkage": dict(zip(("pooling", "decorrelation"), problem.shrinkage, strict=True)),
         }
+        if survey.classes:
+            facts["held_out"] = {name: value for name, value in self.state.validation.items() if name != "confusion"}
         tables = calibrate(self.mixture, self._training())
         return FittedModel(self.mixture, survey.features, survey.classes, tables, facts)
 

@@ -21,6 +21,8 @@ class Block:
     classes : the label values, text or numbers. Blocks of one source may list different ones.
     kept : a pyarrow Table of the columns to copy to the output, one row per row.
     skipped : how many rows were taken out of this block as unusable.
+    groups : (n,) float64, equal for rows that are held out together.
+    absent : the missing values that occur nowhere in the stretch of data that these rows were drawn from.
     """
 
     rows: np.ndarray
@@ -30,6 +32,8 @@ class Block:
     classes: tuple[Any, ...] = ()
     kept: Any = None
     skipped: int = 0
+    groups: np.ndarray | None = None
+    absent: tuple[float, ...] = ()
     # Lets a device keep its copy of the rows for exactly as long as the block itself is kept.
     copies: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -40,7 +44,7 @@ class Block:
         return {**self.__dict__, "copies": {}}
 
     def __sizeof__(self) -> int:
-        arrays = (self.rows, self.positions, self.weights, self.labels, self.kept)
+        arrays = (self.rows, self.positions, self.weights, self.labels, self.kept, self.groups)
         return sum(getattr(array, "nbytes", 0) for array in arrays)
 
     @property
@@ -72,6 +76,8 @@ class Block:
             labels=None if self.labels is None else self.labels[which],
             kept=None if self.kept is None else self.kept.take(np.arange(len(self))[which]),
             classes=self.classes,
+            groups=None if self.groups is None else self.groups[which],
+            absent=self.absent,
         )
 
     def split(self, size: int) -> list[Self]:
@@ -100,19 +106,22 @@ def _gather(rows: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 def concatenate(blocks: list[Block]) -> Block:
-    """One block with the rows, positions, weights and labels of all."""
+    """One block with the rows, positions, weights, labels and groups of all."""
     if len(blocks) == 1:
         return blocks[0]
     classes = tuple(sorted({value for block in blocks for value in block.classes}))
     blocks = [block.with_classes(classes) for block in blocks]
     weighted = any(block.weights is not None for block in blocks)
     labels = [block.labels for block in blocks if block.labels is not None]
+    groups = [block.groups for block in blocks if block.groups is not None]
     return Block(
         np.concatenate([block.rows for block in blocks]),
         np.concatenate([block.position_array for block in blocks]),
         np.concatenate([block.row_weights for block in blocks]) if weighted else None,
         np.concatenate(labels) if labels else None,
         classes,
+        groups=np.concatenate(groups) if groups else None,
+        absent=tuple(value for value in blocks[0].absent if all(value in block.absent for block in blocks)),
     )
 
 

@@ -10,7 +10,7 @@ from daskgmm.engine.threads import serial_blas, thread_map
 from daskgmm.fitting import effort
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.survey.sampling import head
-from daskgmm.inference.anomalies import oddest_features
+from daskgmm.inference.anomalies import oddest_features, ordinary_components
 from daskgmm.inference.clusters import clusters_of
 from daskgmm.inference.membership import row_clusters
 from daskgmm.inference.scoring import anomaly_scores
@@ -147,6 +147,6 @@ def _oddities(model: FittedModel, suspects: Block, among: int, grid: Grid | None
         model.features.inverse(odd.rows),
         result.scores + model.features.log_jacobian(odd.rows),
         result.components,
-        oddest_features(odd.rows, result.components, model.mixture),
+        oddest_features(odd.rows, ordinary_components(model, odd.rows, result.components), model.mixture),
         among,
     )

@@ -236,9 +236,13 @@ def accuracy(summary: Summary) -> str:
     held = summary["held_out"]
     if not held:
         return "There are too few labelled rows to measure a held-out accuracy."
-    return (
-        f"Held-out accuracy {held['accuracy']:.1%}, by {held['folds']}-fold cross-validation on {held['rows']:,} rows."
-    )
+    how = {
+        "rows": "Single rows were held out; if rows depend on each other, name their groups with --cv-groups.",
+        "blocks": "Whole spatial blocks were held out, since neighbouring cells are alike.",
+        "groups": "Whole groups were held out.",
+    }[held.get("unit", "rows")]
+    method = f"{held['folds']}-fold cross-validation on {held['rows']:,} rows"
+    return f"Held-out accuracy {held['accuracy']:.1%}, by {method}. {how}"
 
 
 def confusion_table(summary: Summary, most: int) -> Table:

@@ -12,7 +12,7 @@ from daskgmm.model.features import Features
 from daskgmm.sources.dataset import Chunks, Dataset, Request, block_rows, is_a, is_lazy, regions
 from daskgmm.sources.names import Catalogue, Ref
 from daskgmm.sources.options import Options, as_number
-from daskgmm.sources.recipe import GIVEN_LABELS, GIVEN_WEIGHTS, Leaf, Recipe, role_of
+from daskgmm.sources.recipe import GIVEN_GROUPS, GIVEN_LABELS, GIVEN_WEIGHTS, Leaf, Recipe, role_of
 from daskgmm.sources.shuffles import series_to_pair
 from daskgmm.sources.source import Source
 
@@ -31,19 +31,17 @@ def build(
     """`columns` are the dataset's names for the `features`."""
     dataset = catalogue.dataset
     recipe = _recipe(catalogue, columns, features, options)
-    refs = [*recipe.runs, *(ref for _, ref in recipe.tested + recipe.kept), recipe.weights, recipe.labels]
-    used = {ref.field.name: ref.field for ref in refs if ref and ref is not GIVEN_WEIGHTS and ref is not GIVEN_LABELS}
+    roles = (recipe.weights, recipe.labels, recipe.groups)
+    refs = [*recipe.runs, *(ref for _, ref in recipe.tested + recipe.kept), *roles]
+    weights = options.weights_or_counts
+    possible = ((GIVEN_WEIGHTS, weights), (GIVEN_LABELS, options.labels), (GIVEN_GROUPS, options.groups))
+    arrays = {ref.field.name: values for ref, values in possible if ref in roles}
+    used = {ref.field.name: ref.field for ref in refs if ref and ref.field.name not in arrays}
     row_bytes = len(features) * recipe.dtype.itemsize
     if dataset.stored:  # A stored field is decoded whole, however few of its parts are used.
         row_bytes = max(row_bytes, sum(len(field.features) * field.dtype.itemsize for field in used.values()))
         recipe = recipe._replace(block_rows=block_rows(row_bytes))
     fields = tuple(used)
-    weights = options.weights_or_counts
-    arrays = {}
-    if recipe.weights is GIVEN_WEIGHTS:
-        arrays[GIVEN_WEIGHTS.field.name] = weights
-    if recipe.labels is GIVEN_LABELS:
-        arrays[GIVEN_LABELS.field.name] = options.labels
     beside = series_to_pair(origin, arrays)
     request = Request(
         fields,
@@ -114,6 +112,9 @@ def _recipe(catalogue: Catalogue, columns: tuple[str, ...], features: Features, 
         named = isinstance(options.labels, str)
         extras["labels"] = catalogue.single(options.labels, "--labels") if named else GIVEN_LABELS
         extras["unlabeled"] = options.unlabeled
+    if options.groups is not None:
+        named = isinstance(options.groups, str)
+        extras["groups"] = catalogue.single(options.groups, "--cv-groups") if named else GIVEN_GROUPS
     if options.keep is not None:
         extras["kept"] = tuple((name, catalogue.refs[name]) for name in catalogue.match(options.keep, "--keep"))
     size = block_rows(len(features) * (8 if features.transforms else dtype.itemsize))

@@ -24,6 +24,8 @@ class CsvData(ParquetData):
     def __init__(self, name: str, files: Sequence[File], folders: Sequence[str], markers: Sequence[str]) -> None:
         self.parsed = _parse(tuple(files), tuple(text for text in markers if as_number(text) is None))
         self.originals = files
+        columns = self.parsed.columns.values()
+        self.absent_markers = tuple(text for text in self.parsed.markers if all(text in c.absent for c in columns))
         super().__init__(name, self.parsed.copies, folders)
         first, *others = map(self._as_written, self.fields)
         if headerless(self.parsed.layouts[0].names):

@@ -125,12 +125,14 @@ class ColumnType:
     ambiguous : whether the spelling's rival reads them all too.
     example : one of the values.
     gap_word : a word such as NA that was kept, because the column is text.
+    absent : the markers that no value so far has been.
     """
 
     def __init__(self, gaps: Collection[str], markers: Collection[str]) -> None:
         """`gaps` stand for no value among numbers and dates, and `markers` among text too."""
         self._markers = pa.array(["", *markers])
         self._gaps = pa.array(["", *markers, *gaps])
+        self.absent = set(markers)
         self.example: str | None = None
         self.gap_word: str | None = None
         self.adopt(EMPTY)
@@ -146,6 +148,8 @@ class ColumnType:
         """
         trimmed = pc.utf8_trim_whitespace(texts)
         values = _without(trimmed, self._gaps)
+        if values.null_count:
+            self.absent = {marker for marker in self.absent if pc.index(trimmed, marker).as_py() < 0}
         probe = values.drop_null()[:_PROBE]
         if self.example is None and len(probe):
             self.example = probe[0].as_py()

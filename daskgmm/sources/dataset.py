@@ -83,6 +83,7 @@ class Dataset:
     stored : whether it is read from files, whose columns are vetted before use.
     notices : what was decided in choosing the columns by default.
     omissions : what was not read, whatever the columns.
+    absent_markers : the missing values that are text, and occur nowhere.
     paths : the files and folders that it is read from, as (file system, path).
     geometry : JSON-ready facts for finding the feature dimension of other data; None for a table.
     dims, feature_dim, feature_coord : a grid's cell dimensions, and the one that holds the features.
@@ -98,6 +99,7 @@ class Dataset:
     passes = 0
     notices: tuple[str, ...] = ()
     omissions: tuple[str, ...] = ()
+    absent_markers: tuple[str, ...] = ()
     paths: Sequence[tuple[Any, str]] = ()
     geometry: dict[str, Any] | None = None
     dims: tuple[str, ...] = ()

@@ -31,6 +31,7 @@ def open_data(
     counts: Any = None,
     labels: Any = None,
     unlabeled: Any = None,
+    groups: Any = None,
     keep: Any = None,
     storage_options: dict[str, Any] | None = None,
 ) -> Source:
@@ -49,6 +50,7 @@ def open_data(
     weights, counts : relative weights or true frequencies: a column's name, or an array with one for each row.
         Weights may be "coslat", the cosine of latitude.
     labels, unlabeled : each row's class, as a column's name or an array, and the value that means none.
+    groups : a column's name or an array. A classifier holds out rows with the same value together.
     keep : columns to carry along to the output.
     storage_options : for the fsspec file system of a URL.
     """

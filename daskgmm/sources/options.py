@@ -28,6 +28,7 @@ class Options(NamedTuple):
     counts: Any = None
     labels: Any = None
     unlabeled: Any = None
+    groups: Any = None
     keep: Names | None = None
     storage_options: dict[str, Any] | None = None
     geometry: dict[str, Any] | None = None
@@ -38,8 +39,8 @@ class Options(NamedTuple):
 
     @property
     def roles(self) -> list[str]:
-        """The columns that are named as weights, counts or labels, and so are never features."""
-        return [role for role in (self.weights, self.counts, self.labels) if isinstance(role, str)]
+        """The columns that are named as weights, counts, labels or groups, and so are never features."""
+        return [role for role in (self.weights, self.counts, self.labels, self.groups) if isinstance(role, str)]
 
     @property
     def weights_or_counts(self) -> Any:

@@ -11,15 +11,16 @@ from daskgmm.model.block import Block
 from daskgmm.model.features import Features
 from daskgmm.sources.dataset import Field, Piece
 from daskgmm.sources.names import Ref
-from daskgmm.sources.values import encode_labels, to_arrow, to_numpy
+from daskgmm.sources.values import encode_groups, encode_labels, to_arrow, to_numpy
 
 # Stand for arrays that the user gave beside the data. No stored column has such a name.
 GIVEN_WEIGHTS = Ref(Field("\0weights", "number"))
 GIVEN_LABELS = Ref(Field("\0labels", "other"))
+GIVEN_GROUPS = Ref(Field("\0groups", "other"))
 
 
 def role_of(name: str) -> str:
-    """What a message calls one of those two."""
+    """What a message calls one of those."""
     return name.removeprefix("\0")
 
 
@@ -37,11 +38,12 @@ class Recipe(NamedTuple):
     coslat: bool = False
     labels: Ref | None = None
     unlabeled: Any = None
+    groups: Ref | None = None
     kept: tuple[tuple[str, Ref], ...] = ()
     scoring: bool = False
 
     def block(self, positions: range | np.ndarray, values: dict[str, Any]) -> Block:
-        rows = self._gather(values, len(positions))
+        rows, absent = self._gather(values, len(positions))
         chosen: Any = slice(None)
         if self.where is not None:
             chosen = np.flatnonzero(self.where.test({name: _column(values, ref) for name, ref in self.tested}))
@@ -53,20 +55,25 @@ class Recipe(NamedTuple):
         labels, classes, kept = None, (), None
         if self.labels is not None:
             labels, classes = encode_labels(_take(_column(values, self.labels), chosen), self.unlabeled)
+        groups = None if self.groups is None else encode_groups(_take(_column(values, self.groups), chosen))
         if self.kept:
             import pyarrow as pa
 
             kept = pa.table({name: to_arrow(_take(_column(values, ref), chosen)) for name, ref in self.kept})
         if not self.scoring:  # A model gives such a row no density, but a fit can do nothing with it.
             self.features.require_domain(rows)
-        return Block(self.features.forward(rows), positions, weights, labels, classes, kept)
+        return Block(
+            self.features.forward(rows), positions, weights, labels, classes, kept, groups=groups, absent=absent
+        )
 
-    def _gather(self, values: dict[str, Any], count: int) -> np.ndarray:
+    def _gather(self, values: dict[str, Any], count: int) -> tuple[np.ndarray, tuple[float, ...]]:
+        """The rows, and the markers that they did not hold."""
         if len(self.runs) == 1 and not self.markers:
             numbers = _numbers(values, self.runs[0])
             rows = (numbers[:, None] if numbers.ndim == 1 else numbers).astype(self.dtype, copy=False)
-            return rows if rows.flags.aligned else rows.copy()
+            return (rows if rows.flags.aligned else rows.copy()), ()
         rows, start = np.empty((count, len(self.features)), self.dtype, order="F"), 0
+        found = set()
         for run in self.runs:
             numbers = _numbers(values, run)
             numbers = numbers[:, None] if numbers.ndim == 1 else numbers
@@ -74,9 +81,13 @@ class Recipe(NamedTuple):
             target[...] = numbers
             for marker in self.markers:
                 with np.errstate(over="ignore"):  # Compared as stored: float32's -999.9 is not float64's.
-                    target[numbers == marker] = np.nan
+                    marked = numbers == marker
+                if marked.any():
+                    target[marked] = np.nan
+                    found.add(marker)
             start += numbers.shape[1]
-        return rows
+        # NaN equals nothing, but it is a gap already.
+        return rows, tuple(marker for marker in self.markers if marker not in found and not np.isnan(marker))
 
     def _weights(self, numbers: np.ndarray, rows: np.ndarray, positions: range | np.ndarray) -> np.ndarray:
         weights = np.ascontiguousarray(numbers, np.float64)

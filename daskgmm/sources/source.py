@@ -89,7 +89,7 @@ class Source:
         where = f" where {self.options.where}" if self.filtered else ""
         return f"<Source {self.name}: {shape} ({listing(self.features.names, 6)}){where}>"
 
-    def fingerprint(self) -> dict[str, str]:
+    def fingerprint(self) -> dict[str, str | None]:
         """Named facts that differ whenever the rows do; a checkpoint is refused by the name that differs."""
         options = self.options
         return {
@@ -102,6 +102,7 @@ class Source:
             "counts": _describe(options.counts),
             "labels": _describe(options.labels),
             "unlabeled": "" if options.unlabeled is None else str(options.unlabeled),
+            "groups": _describe(options.groups) or None,  # None, as in a checkpoint that lacks it.
             "data": self.dataset.digest(self.fields),
         }
 

@@ -1,5 +1,6 @@
 """Columns, which arrive as NumPy or Arrow arrays, as numbers, Arrow arrays and label codes."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -163,6 +164,24 @@ def encode_labels(values: Any, unlabeled: Any) -> tuple[np.ndarray, tuple[Any, .
     index = {value: code for code, value in enumerate(classes)}
     codes = np.array([*(index.get(value, UNLABELLED) for value in found), UNLABELLED], np.int32)
     return codes[encoded.indices.fill_null(-1).to_numpy()], classes
+
+
+def encode_groups(values: Any) -> np.ndarray:
+    """(n,) float64 that are equal where the values are, in whichever block. Gaps are NaN, and make one group.
+
+    Two texts may share a checksum, which only holds them out together.
+    """
+    import pyarrow as pa
+
+    try:
+        values = plain(values)
+        if arrow_field("", values.type).kind == "number":
+            return _flat_numbers(values).astype(np.float64)
+        encoded = values.dictionary_encode()
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
+        raise InputError(f"groups must be all text, all numbers or all dates: {error}") from None
+    checksums = [zlib.crc32(str(value).encode()) for value in encoded.dictionary.to_pylist()]
+    return np.array([*checksums, np.nan])[encoded.indices.fill_null(-1).to_numpy()]
 
 
 def _same(label: Any, marker: Any) -> bool:

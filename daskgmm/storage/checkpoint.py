@@ -49,7 +49,7 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "dense": (Dense, "matrices"),
     "diagonal": (Diagonal, "variances"),
     "lowrank": (LowRank, "loadings noise"),
-    "block": (Block, "rows positions weights labels classes kept skipped"),
+    "block": (Block, "rows positions weights labels classes kept skipped groups absent"),
     "features": (Features, "names named transforms selection"),
     "transform": (Transform, "kind scale shift"),
     "state": (FitState, "survey passes tracks final warnings shrinkage validation"),

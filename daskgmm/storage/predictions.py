@@ -80,6 +80,8 @@ class Predictions:
         if self.filled:
             filled = merge_filled(block, scores["filled"], self.gridded)
             kept.update(zip(self.filled, map(from_numpy, filled.T), strict=True))
+            marks = np.isnan(block.rows) & ~np.isnan(filled)
+            results.update(zip(map(_mark, self.filled), map(from_numpy, marks.T), strict=True))
         return row, kept, results
 
     def count_outside(self, block: Block) -> int:
@@ -104,6 +106,11 @@ class Predictions:
         return results
 
 
+def _mark(name: str) -> str:
+    """The name of what tells where a feature or a variable was filled in."""
+    return f"imputed_{name}" if name else "imputed"
+
+
 def _lookup(values: tuple[Any, ...], indices: np.ndarray) -> pa.Array:
     return pa.array(values).take(pa.array(indices, mask=indices < 0))
 
@@ -118,6 +125,7 @@ def _wide(source: Source) -> dict[str, Wide]:
             coord = dataset.feature_coord
             coord = None if coord is None else coord[[refs[name].part for name in names]]
             wide[field.name or "filled"] = Wide(names, dataset.feature_dim, coord)
+            wide[_mark(field.name)] = Wide(tuple(map(_mark, names)), dataset.feature_dim, coord)
     return wide
 
 

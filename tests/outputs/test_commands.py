@@ -68,6 +68,7 @@ def test_predictions_come_in_input_order(output, where, frame):
     assert_allclose(got.probability_1[~empty], shares[~empty, 1], atol=1e-12)
     assert_allclose(got[["a", "b"]][~empty], np.where(np.isnan(rows), shares @ MEANS, rows)[~empty], rtol=1e-9)
     assert_array_equal(got[["a", "b"]].to_numpy()[~np.isnan(rows)], rows[~np.isnan(rows)])
+    assert_array_equal(got[["imputed_a", "imputed_b"]], np.isnan(rows))
     if where:
         assert_array_equal(got.reset_index()["row"], frame.index)
     assert sorted(os.listdir()) == sorted(["model.npz", "in.parquet", output.rstrip("/")])
@@ -143,6 +144,7 @@ def test_a_grid_is_written_on_its_grid():
     assert_array_equal(filled[:, :, 8:60], values[:, :, 8:60])
     assert np.isfinite(filled[0, 0, 7]).all()
     assert np.isnan(filled[:, :, :4]).all()
+    assert_array_equal(got.imputed_t.transpose(*grid.t.dims), np.isnan(values) & ~np.isnan(filled))
 
     assert run(predict, "grid.npz in.zarr -o out.parquet") == 0
     table = expected.to_dataframe("log_density").reset_index().drop(columns="area")
