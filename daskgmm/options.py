@@ -68,6 +68,9 @@ class Options:
     criterion: str = _option(
         "bic", ("bic", "aic", "icl", "heldout"), group="model", help="for choosing among models (default: bic)"
     )
+    effective_rows: float | None = _option(
+        None, float, 1, group="model", metavar="N", help="the N of the criteria, for rows that depend on each other"
+    )
     algorithm: str = _option("auto", ("auto", "em"), group="fitting", help="fewest passes, or textbook EM")
     tol: float | None = _option(
         None, float, group="fitting", metavar="TOL", help="nats a row: the gain that remains, or em's last gain"

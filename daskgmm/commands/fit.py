@@ -19,13 +19,15 @@ The same command again resumes an unfinished run."""
 
 
 def components(text: str) -> tuple[int, ...]:
-    """`8`, `2:20` inclusive, or `4,8,16`."""
+    """`8`, `2:20` inclusive, or `4,8,16`; none for `auto`."""
+    if text == "auto":
+        return ()
     counts: list[int] = []
     for part in text.split(","):
         first, colon, last = (piece.strip() for piece in part.partition(":"))
         last = last if colon else first
         if not (first.isdecimal() and last.isdecimal() and 0 <= int(last) - int(first) < 1000):
-            raise argparse.ArgumentTypeError(f"{text!r} is not like 8, 2:20 or 4,8,16 (at most 1,000 in a range)")
+            raise argparse.ArgumentTypeError(f"{text!r} is not like auto, 8, 2:20 or 4,8,16 (at most 1,000 in a range)")
         counts += range(int(first), int(last) + 1)
     return tuple(counts)
 
@@ -70,14 +72,15 @@ def build_parser() -> Parser:
         "--components",
         type=components,
         metavar="K",
-        help="8, 2:20 or 4,8,16 (default: 1:10, or 1 for each class)",
+        help="auto, 8, 2:20 or 4,8,16 (default: auto, or 1 for each class)",
     )
     model.add_argument(
         "--covariance",
         nargs="+",
         action="extend",
         metavar="TYPE",
-        help="one or several of full (default), tied, diag, spherical, tied_diag, tied_spherical, factor",
+        help="one or several of full, tied, diag, spherical, tied_diag, tied_spherical, factor (default: full, or "
+        "under -k auto those that suit the number of features)",
     )
     add_option_flags(model, "model")
 

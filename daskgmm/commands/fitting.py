@@ -17,7 +17,7 @@ from daskgmm.commands.dry_run import print_dry_run
 from daskgmm.errors import InputError
 from daskgmm.fitting.fit import fit, refuse_early, task_bytes
 from daskgmm.fitting.outcome import Outcome
-from daskgmm.fitting.settings import Settings, start_from_model
+from daskgmm.fitting.settings import Settings, default_families, start_from_model
 from daskgmm.kernels.devices import require_device
 from daskgmm.options import OPTIONS
 from daskgmm.report.results import print_results
@@ -38,8 +38,8 @@ from daskgmm.storage.run_folder import CHECKPOINT_NAME, RunFolder
 def fit_command(args: argparse.Namespace) -> None:
     began = time.perf_counter()
     require_device(args.device)
-    if args.demo:
-        args.components = args.components or (3,)
+    if args.demo and args.components is None:
+        args.components = (3,)
     if args.dry_run:
         with TemporaryDirectory(prefix="daskgmm-") as scratch:
             data = demo.write_rows(RunFolder(scratch), args) if args.demo else args.data
@@ -97,15 +97,18 @@ def _settings(args: argparse.Namespace, source: Source) -> Settings:
     if args.init not in INIT_METHODS and not RunFolder(args.init).exists:
         raise InputError(f"--init {redact(args.init)} is neither a model nor one of {', '.join(INIT_METHODS)}.")
     start = None if args.init in INIT_METHODS else load_model(args.init)
-    counts = (start.mixture.n_components,) if start else (1,) if source.labelled else tuple(range(1, 11))
+    counts = args.components
+    if counts is None:
+        counts = (start.mixture.n_components,) if start else (1,) if source.labelled else ()
     types = [name for names in args.covariance or () for name in names.split(",")]
-    default_type = start.mixture.family.name if start else "factor" if args.n_factors else "full"
     if args.n_factors and types and "factor" not in types:
         raise InputError("--factors needs --covariance factor.")
     if not source.labelled and (args.unlabeled_weight or args.unlabeled is not None or args.shrinkage is not None):
         raise InputError("--unlabeled, --unlabeled-weight and --shrinkage need --labels.")
     options: dict[str, Any] = {name: getattr(args, name) for name in OPTIONS} | {"init": "auto" if start else args.init}
-    settings = Settings(args.components or counts, tuple(types or [default_type]), **options)
+    if not types and (start or args.n_factors):
+        types = [start.mixture.family.name if start else "factor"]
+    settings = Settings(counts, tuple(types) or default_families(len(source.features), counts), **options)
     return start_from_model(settings, start, source.features) if start else settings
 
 

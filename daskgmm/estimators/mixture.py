@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskgmm.errors import InputError
 from daskgmm.estimators.attributes import covariance_from_precisions, model_from_arrays
-from daskgmm.estimators.base import FittedMixture, run_fit, seed_from
+from daskgmm.estimators.base import FittedMixture, run_fit, seed_from, unless_auto
 from daskgmm.estimators.outputs import apply_to
 from daskgmm.fitting import effort
 from daskgmm.fitting.selection import information_criteria
@@ -65,6 +65,8 @@ class GaussianMixture(DensityMixin, FittedMixture):
         For `covariance_type="factor"`. "auto" is a quarter of the features, from 1 to 10.
     missing : {"marginalize", "drop", "error"}
         What `fit` does about gaps.
+    effective_rows : "auto" or float
+        The N of the criteria, for rows that depend on each other. The fit itself does not use it.
     device : {"cpu", "cuda"}
     checkpoint : path or URL, optional
         Saved after every pass, resumed from if it exists, and removed when the fit ends.
@@ -103,6 +105,7 @@ class GaussianMixture(DensityMixin, FittedMixture):
         missing: str = "marginalize",
         device: str = "cpu",
         checkpoint: Location | None = None,
+        effective_rows: float | str = "auto",
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -123,6 +126,7 @@ class GaussianMixture(DensityMixin, FittedMixture):
         self.missing = missing
         self.device = device
         self.checkpoint = checkpoint
+        self.effective_rows = effective_rows
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit by maximum likelihood. `sample_weight` gives the same parameters as repeating rows would."""
@@ -243,7 +247,7 @@ class GaussianMixture(DensityMixin, FittedMixture):
         if not weight:
             raise InputError("There are no rows to score (n_samples = 0). Check the data and its options.")
         n_rows = weight**2 / squared_weight if source.weighting == "relative" else weight
-        return log_likelihood / weight, ambiguity / weight, n_rows
+        return log_likelihood / weight, ambiguity / weight, unless_auto(self.effective_rows) or n_rows
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Rows in the user's units and their components, grouped by component as scikit-learn's are."""

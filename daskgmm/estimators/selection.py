@@ -6,23 +6,30 @@ from typing import Any
 
 import pandas as pd
 
-from daskgmm.estimators.base import run_fit
+from daskgmm.errors import InputError
+from daskgmm.estimators.base import run_fit, unless_auto
 from daskgmm.estimators.mixture import GaussianMixture
+from daskgmm.fitting.diagnostics import why_no_more
+from daskgmm.fitting.settings import default_families
 from daskgmm.sources.opening import open_data
 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The best model, and a table with a row for each candidate."""
+    """The best model, and a table with a row for each candidate.
+
+    When K was "auto", `k_stopped_by` is "criterion", "least gain" or "largest K".
+    """
 
     best: GaussianMixture
     table: pd.DataFrame
+    k_stopped_by: str | None = None
 
 
 def select_model(
     X: Any,
-    n_components: int | Iterable[int] = range(1, 11),
-    covariance_type: str | Iterable[str] = "full",
+    n_components: int | Iterable[int] | str = "auto",
+    covariance_type: str | Iterable[str] = "auto",
     criterion: str = "bic",
     *,
     sample_weight: Any = None,
@@ -30,15 +37,23 @@ def select_model(
 ) -> Selection:
     """Fit every combination, sharing each read of the data, and keep the best.
 
+    With `n_components="auto"`, K grows until the criterion turns or a bound is reached. `covariance_type="auto"` is
+    "full" or, if K is also "auto", the families that suit the number of features.
     `criterion` is "bic", "aic", "icl" or "heldout". Other keywords are `GaussianMixture`'s.
     """
     source, template = open_data(X, weights=sample_weight), GaussianMixture(**parameters)
-    settings = replace(
-        template._settings(source),
-        components=tuple(n_components) if isinstance(n_components, Iterable) else (n_components,),
-        covariance_types=(covariance_type,) if isinstance(covariance_type, str) else tuple(covariance_type),
-        criterion=criterion,
-    )
+    counts: tuple[Any, ...] = ()
+    if unless_auto(n_components) is not None:
+        counts = tuple(n_components) if isinstance(n_components, Iterable) else (n_components,)
+        if not counts:
+            raise InputError('There is no model to fit. Give at least one number of components, or "auto".')
+    types = (covariance_type,) if isinstance(covariance_type, str) else tuple(covariance_type)
+    types = default_families(len(source.features), counts) if types == ("auto",) else types
+    settings = replace(template._settings(source), components=counts, covariance_types=types, criterion=criterion)
     outcome = run_fit(source, settings, template.verbose and template.verbose_interval, template.checkpoint)
     template.set_params(n_components=outcome.mixture.n_components, covariance_type=outcome.mixture.family.name)
-    return Selection(template._adopt(outcome.model, outcome.state.passes), pd.DataFrame(outcome.candidates))
+    return Selection(
+        template._adopt(outcome.model, outcome.state.passes),
+        pd.DataFrame(outcome.candidates),
+        why_no_more(outcome.state.tracks, outcome.problem),
+    )

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskgmm.fitting.em.stopping import CAPPED, STALLED, TROUBLE
 from daskgmm.fitting.problem import Problem
-from daskgmm.fitting.selection import criteria_of, leader
+from daskgmm.fitting.selection import best_of_each, criteria_of, criterion_of, leader
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import Track
 from daskgmm.fitting.survey.tally import Survey
@@ -19,6 +19,7 @@ from daskgmm.text import listing
 _MOST_LISTED = 6
 _MOST_MARKERS = 3  # A component on more distinct values than this is on one row, not on a marker.
 _ON_FLOOR = 1.02  # times the floor
+_NEAR_TIE = 6  # A smaller difference in BIC is not strong evidence (Kass and Raftery 1995).
 _NO_ROWS = 1e-3
 _WELL_ABOVE_FLOOR = 25  # times: five deviations
 
@@ -31,7 +32,6 @@ def warnings_about(mixture: Mixture, problem: Problem) -> list[str]:
         *_too_few_rows(mixture, problem),
         *_floors(limit, mixture, problem),
         *_collinear(limit, mixture, problem),
-        *_edge(mixture, problem),
     ]
 
 
@@ -126,21 +126,41 @@ def _collinear(limit: np.ndarray, mixture: Mixture, problem: Problem) -> Iterato
         yield f"Columns {_columns(involved, problem)} are collinear, to within the variance floor. Leave one out."
 
 
-def _edge(mixture: Mixture, problem: Problem) -> Iterator[str]:
-    counts = problem.settings.components
-    if len(set(counts)) > 1:
-        if mixture.n_components == max(counts):
-            yield f"The best K, {max(counts)}, is at the edge of the range: more components may fit better."
-        elif mixture.n_components == min(counts) > 1:
-            yield f"The best K, {min(counts)}, is at the edge of the range: fewer components may do as well."
+def why_no_more(tracks: tuple[Track, ...], problem: Problem) -> str | None:
+    """If the fit chose K, what stopped it: "criterion", "least gain" or "largest K"."""
+    if problem.settings.components:
+        return None
+    best = leader(tracks, problem).mixture
+    if best.n_components < max(_counts(tracks, best)):
+        return "criterion"
+    return "largest K" if Shape.of(best) in problem.settings.shapes(best.n_features) else "least gain"
 
 
-def passed_over(tracks: tuple[Track, ...], problem: Problem) -> Iterator[str]:
+def _counts(tracks: tuple[Track, ...], best: Mixture) -> set[int]:
+    return {track.mixture.n_components for track in tracks if track.mixture.family == best.family}
+
+
+def about_choice(tracks: tuple[Track, ...], problem: Problem) -> Iterator[str]:
+    if len(tracks) == 1:
+        return
+    winner, *others = sorted(best_of_each(tracks, problem), key=lambda track: criterion_of(track, problem))
+    best = winner.mixture
+    counts = set(problem.settings.components)
+    if len(counts) > 1 and best.n_components == max(counts):
+        yield f"The best K, {max(counts)}, is at the edge of the range: more components may fit better."
+    elif len(counts) > 1 and best.n_components == min(counts) > 1:
+        yield f"The best K, {min(counts)}, is at the edge of the range: fewer components may do as well."
     name = problem.settings.criterion
-    if len(tracks) > 1 and name != "heldout":
-        lowest = min(tracks, key=lambda track: criteria_of(track, problem)[name]).mixture
-        if Shape.of(lowest) != Shape.of(leader(tracks, problem).mixture):
+    if others and (behind := criterion_of(others[0], problem) - criterion_of(winner, problem)) < _NEAR_TIE:
+        yield f"This is a near tie: {_described(others[0])} is behind by only {behind:.1f}."
+    if others and name != "heldout":
+        lowest = min([winner, *others], key=lambda track: criteria_of(track, problem)[name])
+        if lowest is not winner:
             yield (
-                f"{lowest.n_components} {lowest.family.name} components have a lower {name.upper()}, but were passed "
-                "over: they owe it to components on a handful of rows, or on single rounded values."
+                f"{_described(lowest)} has a lower {name.upper()}, but was passed over: it owes that to components on "
+                "a handful of rows, or on single rounded values."
             )
+
+
+def _described(track: Track) -> str:
+    return f"K = {track.mixture.n_components} with {track.mixture.family.name} covariance"

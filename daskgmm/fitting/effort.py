@@ -12,6 +12,8 @@ SAMPLE_BYTES = 96_000_000
 TEXTBOOK_SAMPLE_ROWS = 50_000  # Textbook EM needs a sample only for its start.
 SEARCH_ROWS = 20_000  # Clusters too rare for these are sought among the worst explained rows.
 SEARCH_ROWS_A_COMPONENT = 300
+LADDER_ROWS = 30_000  # Every K is judged on the same rows, when the fit chooses it.
+NEIGHBOURS = 2  # The K on each side of the best there, which are also fitted to all the rows.
 ROWS_TO_SPARE = 5  # Times the fewest rows that leave no covariance singular.
 WORST_ROWS, WORST_CELLS = 8192, 524_288  # Every task of a pass may return so many.
 TEMPORARY_CELLS = 524_288  # Arrays of rows x components are made in pieces that stay in the cache.
@@ -53,7 +55,8 @@ def sample_size(settings: Settings, n_features: int) -> int:
     """It follows the model, not the data."""
     useful = TEXTBOOK_SAMPLE_ROWS if settings.algorithm == "em" else SAMPLE_ROWS
     affordable = SAMPLE_BYTES // (8 * (n_features + 2))
-    return max(min(useful, affordable), *(_rows_needed(shape, n_features) for shape in settings.shapes(n_features)))
+    shapes = [shape if settings.components else shape._replace(n_components=2) for shape in settings.shapes(n_features)]
+    return max(min(useful, affordable), *(_rows_needed(shape, n_features) for shape in shapes))
 
 
 def search_rows(shape: Shape, n_features: int) -> int:

@@ -9,9 +9,11 @@ from daskgmm.engine.threads import serial_blas, thread_stream
 from daskgmm.errors import InputError
 from daskgmm.fitting import discriminant, effort
 from daskgmm.fitting.em.passes import Passes
+from daskgmm.fitting.em.stopping import DROPPED
 from daskgmm.fitting.em.tracks import run_tracks
 from daskgmm.fitting.events import Event, Listener, Notice, PhaseStarted, Progress, StateReached
 from daskgmm.fitting.init.first import collapse_error, first_tracks
+from daskgmm.fitting.init.ladder import climb
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import leader
@@ -23,6 +25,7 @@ from daskgmm.fitting.survey.tally import Survey, Surveyor, conclude
 from daskgmm.kernels.devices import describe_path, require_device
 from daskgmm.kernels.estep import warm_up
 from daskgmm.model.covariances import Dense, SingularCovariance
+from daskgmm.model.mixture import Mixture
 from daskgmm.sources.source import Source
 from daskgmm.text import counted
 
@@ -71,7 +74,7 @@ def fit(
             state = FitState(_survey(source, settings, passes), passes.count)
             emit(StateReached(state))
         survey, shapes = state.survey, settings.shapes(len(source.features))
-        problem = Problem(settings, survey, source.weighting, settings.criterion == "heldout" and len(shapes) > 1)
+        problem = Problem(settings, survey, source.weighting, settings.criterion == "heldout" and settings.selects)
         if path := describe_path(
             settings.device, survey.sample.rows.dtype, shapes[0].family.name, survey.n_incomplete > 0
         ):
@@ -106,20 +109,20 @@ def _iterate(state: FitState, problem: Problem, passes: Passes, emit: Listener |
 def refuse_early(source: Source, settings: Settings) -> None:
     """What can be told without reading the data."""
     require_device(settings.device)
-    several = len(settings.shapes(len(source.features))) > 1
-    if source.labelled and (several or not settings.searches):
+    settings.shapes(len(source.features))
+    if source.labelled and (settings.selects or not settings.searches):
         raise InputError("With labels, give one number of components a class, one covariance type and no start.")
     if source.options.groups is not None and not source.labelled:
         raise InputError("Groups are for a classifier's held-out accuracy. Give --labels too, or drop --cv-groups.")
-    if several and settings.criterion == "heldout" and source.weighting == "counts":
+    if settings.selects and settings.criterion == "heldout" and source.weighting == "counts":
         raise InputError("Holding out a row would hold out all of its count. With counts, use the criterion bic.")
-    if 0 < source.n_rows < min(settings.components):
+    if 0 < source.n_rows < min(settings.components, default=1):
         raise _too_few_rows(source.n_rows, settings)
 
 
 def _too_few_rows(n_rows: int, settings: Settings) -> InputError:
     return InputError(
-        f"{min(settings.components)} components cannot be fitted to {n_rows} rows (n_samples = {n_rows}). "
+        f"{min(settings.components, default=1)} components cannot be fitted to {n_rows} rows (n_samples = {n_rows}). "
         "Use fewer components or more data."
     )
 
@@ -133,7 +136,7 @@ def _survey(source: Source, settings: Settings, passes: Passes) -> Survey:
     if len(survey.sample) < min(survey.n_rows, size / 2):  # Far more rows were left out than was allowed for.
         surveyor = replace(surveyor, share=MARGIN * size / survey.n_rows)
         survey = conclude(passes.read(surveyor, "survey"), features, shapes[0], start)
-    if survey.n_rows < min(settings.components):
+    if survey.n_rows < min(settings.components, default=1):
         raise _too_few_rows(survey.n_rows, settings)
     if source.labelled and len(survey.classes) < 2:
         found = counted(len(survey.classes), "class")
@@ -142,14 +145,43 @@ def _survey(source: Source, settings: Settings, passes: Passes) -> Survey:
 
 
 def _start(state: FitState, shapes: list[Shape], problem: Problem, emit: Listener) -> FitState:
-    shapes = [shape for shape in shapes if shape.n_components <= len(problem.training)]
-    if problem.holding_out and not (shapes and len(problem.training) < len(problem.sample)):
+    if problem.holding_out and not 0 < len(problem.training) < len(problem.sample):
         raise InputError(f"There are too few rows to hold out one in {HELD_OUT_ONE_IN}. Use the criterion bic.")
+    near: dict[Shape, Mixture | None] = dict.fromkeys(shapes)
+    if not problem.settings.components:
+        near, dropped = _candidates(shapes, problem, emit)
+        state = replace(state, tracks=dropped)
+    shapes = [shape for shape in near if shape.n_components <= len(problem.training)]
+    if not shapes:
+        raise _too_few_rows(len(problem.training), problem.settings)
 
     def begin(shape: Shape) -> tuple[list[Track], list[str]]:
-        return first_tracks(shape, problem, len(shapes))
+        return first_tracks(shape, problem, len(shapes), near[shape])
 
     for done, (tracks, warnings) in enumerate(thread_stream(begin, shapes, ahead=len(shapes)), start=1):
         state = replace(state, tracks=(*state.tracks, *tracks), warnings=(*state.warnings, *warnings))
         emit(Progress(done, len(shapes)))
     return state
+
+
+def _candidates(
+    largest: list[Shape], problem: Problem, emit: Listener
+) -> tuple[dict[Shape, Mixture | None], tuple[Track, ...]]:
+    """The shapes worth fitting to all the rows, each with a mixture of about its size; and those only to be scored."""
+    bests = []
+    for shape in largest:
+        bests.append(climb(shape, problem))
+        emit(
+            Notice(f"On the sample, {shape.family.name} covariance does best near K = {bests[-1].mixture.n_components}")
+        )
+    ahead = max(bests, key=lambda rung: rung.value)
+    near: dict[Shape, Mixture | None] = {}
+    dropped = []
+    for shape, rung in zip(largest, bests, strict=True):
+        if rung.value + rung.error < ahead.value - ahead.error:
+            dropped.append(Track((rung.mixture,), status=DROPPED))
+            continue
+        for count in range(1, shape.n_components + 1):
+            if abs(count - rung.mixture.n_components) <= effort.NEIGHBOURS:
+                near[shape._replace(n_components=count)] = rung.mixture
+    return near, tuple(dropped)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskgmm import __version__
-from daskgmm.fitting.diagnostics import absent_markers, not_converged, passed_over, warnings_about
+from daskgmm.fitting.diagnostics import about_choice, absent_markers, not_converged, warnings_about, why_no_more
 from daskgmm.fitting.em.stopping import CONVERGED
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import best_of_each, criteria_of, criterion_of, leader
@@ -51,7 +51,8 @@ class Outcome:
     def warnings(self) -> list[str]:
         about_fit = [*not_converged(self.track), *warnings_about(self.mixture, self.problem)]
         about_data = absent_markers(self.source, self.problem.survey)
-        return [*about_data, *self.state.warnings, *about_fit, *passed_over(self.state.tracks, self.problem)]
+        choice = about_choice(self.state.tracks, self.problem)
+        return [*about_data, *self.state.warnings, *about_fit, *choice]
 
     @cached_property
     def model(self) -> FittedModel:
@@ -114,7 +115,7 @@ class Outcome:
             "n_rows": survey.n_rows,
             "n_skipped": survey.n_skipped,
             "n_incomplete": survey.n_incomplete,
-            "effective_rows": self.problem.effective_rows,
+            "effective_rows": self.problem.criterion_rows,
             "n_features": mixture.n_features,
             "features": list(survey.features.names),
             "transforms": {name: str(transform) for name, transform in survey.features.transforms.items()},
@@ -131,6 +132,7 @@ class Outcome:
             "notices": list(self.source.notices),
             "criterion": self.problem.settings.criterion,
             "candidates": self.candidates,
+            "k_stopped_by": why_no_more(self.state.tracks, self.problem),
         }
         if survey.classes:
             summary |= {

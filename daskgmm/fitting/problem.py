@@ -39,9 +39,14 @@ class Problem:
 
     @property
     def effective_rows(self) -> float:
-        """The N of the criteria and of a prior."""
+        """(Σw)²/Σw² under relative weights."""
         survey = self.survey
         return survey.weight**2 / survey.squared_weight if self.weighting == "relative" else survey.weight
+
+    @property
+    def criterion_rows(self) -> float:
+        """The N of the criteria. Only the user can know that rows depend on each other."""
+        return self.settings.effective_rows or self.effective_rows
 
     @cached_property
     def objective(self) -> Objective:
@@ -70,7 +75,7 @@ class Problem:
 
     @cached_property
     def scales(self) -> ColumnScales:
-        most = max(self.settings.components)
+        most = max(self.settings.components, default=2)
         n_classes = len(self.survey.classes)
         collapsible = most > 1 or not n_classes
         return column_scales(self.survey, most * max(n_classes, 1), collapsible, self.weighting == "counts")

@@ -27,9 +27,9 @@ def criteria_of(track: Track, problem: Problem) -> dict[str, float]:
     evaluation = track.evaluation
     score = problem.in_user_units(evaluation.point.score)
     n_parameters = problem.objective.n_parameters(track.mixture)
-    values = information_criteria(score, evaluation.ambiguity, n_parameters, problem.effective_rows)
+    values = information_criteria(score, evaluation.ambiguity, n_parameters, problem.criterion_rows)
     if evaluation.held_out is not None:
-        values["heldout"] = -2 * problem.effective_rows * problem.in_user_units(evaluation.held_out)
+        values["heldout"] = -2 * problem.criterion_rows * problem.in_user_units(evaluation.held_out)
     return values
 
 
@@ -42,10 +42,12 @@ def criterion_of(track: Track, problem: Problem) -> float:
     shares = np.full(mixture.n_components, 1 / n_rows) if shares is None else shares
     judge = Overfitting.of(mixture, shares, problem.scales.rounding)
     if "heldout" in values:  # Held-out rows are rounded too.
-        return values["heldout"] + 2 * n_rows * float(mixture.weights @ judge.spikes(mixture, 0 * shares))
+        return values["heldout"] + 2 * problem.criterion_rows * float(
+            mixture.weights @ judge.spikes(mixture, 0 * shares)
+        )
     heavy_rows = mixture.parameters_a_component * np.maximum(shares - 1 / n_rows, 0).sum()
     unearned = mixture.weights @ judge.spikes(mixture, shares) + heavy_rows
-    return values.get(problem.settings.criterion, values["bic"]) + 2 * n_rows * float(unearned)
+    return values.get(problem.settings.criterion, values["bic"]) + 2 * problem.criterion_rows * float(unearned)
 
 
 def leader(tracks: Sequence[Track], problem: Problem) -> Track:
@@ -73,7 +75,7 @@ def drop_hopeless(tracks: tuple[Track, ...], problem: Problem) -> tuple[Track, .
         # Ambiguity and the held-out score move with the parameters to first order, so by the root of the gain.
         first_order = problem.settings.criterion in ("icl", "heldout")
         hope = _HOPE * (track.remaining + first_order * np.sqrt(track.remaining))
-        behind = criterion_of(track, problem) - 2 * problem.effective_rows * hope > best
+        behind = criterion_of(track, problem) - 2 * problem.criterion_rows * hope > best
         return behind and Shape.of(track.mixture) != Shape.of(ahead.mixture)
 
     return tuple(replace(track, proposals=(), status=DROPPED) if hopeless(track) else track for track in tracks)

@@ -15,6 +15,10 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.options import Option, Options
 
 MOST_COMPONENTS = 65_536
+# The bounds on a K that the fit chooses. On enough rows of real data, no criterion ever turns.
+MOST_CHOSEN, _MOST_PARAMETERS = 200, 1_000_000
+LEAST_GAIN = 0.001  # log-likelihood per row, for each component
+_NARROW_FEATURES, _FULL_FEATURES = 32, 100  # Past the first, `full` has rivals. Past the second, it is slow to lose.
 _FEATURES_A_FACTOR, _MOST_FACTORS = 4, 10  # By default. Each factor costs about as much as a diagonal covariance.
 
 
@@ -42,21 +46,24 @@ class GivenStart(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Settings(Options):
-    """The options, and the models to fit. For a classifier, `components` counts those of each class."""
+    """The options, and the models to fit. For a classifier, `components` counts those of each class.
+
+    With no `components`, the fit chooses K.
+    """
 
     components: tuple[int, ...] = (1,)
     covariance_types: tuple[str, ...] = ("full",)
     start: GivenStart | None = None
 
     def __post_init__(self) -> None:
-        if not self.components or not self.covariance_types:
-            raise InputError("There is no model to fit. Give at least one number of components and covariance type.")
+        if not self.covariance_types:
+            raise InputError("There is no model to fit. Give at least one covariance type.")
         for count in self.components:
             Option(int, 1, MOST_COMPONENTS).check("n_components", count)
         for name in self.covariance_types:
             family_named(name)
         super().__post_init__()
-        if self.start is not None and len(self.components) * len(self.covariance_types) > 1:
+        if self.start is not None and self.selects:
             raise InputError("A starting model has one shape. Give a single number of components and covariance type.")
 
     @property
@@ -64,15 +71,22 @@ class Settings(Options):
         """Whether components may be rearranged, as opposed to climbing from where the user asked."""
         return self.start is None and self.init == "auto"
 
+    @property
+    def selects(self) -> bool:
+        return len(set(self.components)) != 1 or len(set(self.covariance_types)) > 1
+
     def shapes(self, n_features: int) -> list[Shape]:
+        """The candidates or, if the fit chooses K, the largest that each family may reach."""
         factors = self.n_factors or max(1, min(_MOST_FACTORS, n_features // _FEATURES_A_FACTOR))
         if "factor" in self.covariance_types and factors > n_features:
             raise InputError(f"{factors} factors cannot come from {n_features} features. Ask for fewer factors.")
-        return [
-            Shape(family_named(name), int(count), int(factors) if name == "factor" else 0)
-            for name in dict.fromkeys(self.covariance_types)
-            for count in sorted(set(self.components))
-        ]
+        shapes = []
+        for name in dict.fromkeys(self.covariance_types):
+            family, n_factors = family_named(name), int(factors) if name == "factor" else 0
+            each = family.n_parameters(2, n_features, n_factors) - family.n_parameters(1, n_features, n_factors)
+            counts = sorted(set(self.components)) or [min(MOST_CHOSEN, max(_MOST_PARAMETERS // each, 2))]
+            shapes += [Shape(family, int(count), n_factors) for count in counts]
+        return shapes
 
     def describe(self) -> dict[str, Any]:
         """JSON-ready, with a given start as a digest."""
@@ -85,6 +99,13 @@ class Settings(Options):
             arrays = (weights, means, *(() if covariance is None else fields_of(covariance)))
             described["start"] = sha256(b"|".join(b"" if a is None else a.tobytes() for a in arrays)).hexdigest()[:16]
         return described
+
+
+def default_families(n_features: int, components: tuple[int, ...]) -> tuple[str, ...]:
+    """Several are compared only when the fit also chooses K."""
+    if components:
+        return ("full",)
+    return ("full",) * (n_features <= _FULL_FEATURES) + ("tied", "diag", "factor") * (n_features > _NARROW_FEATURES)
 
 
 def start_from_model(

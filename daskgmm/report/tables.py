@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskgmm.fitting.em.stopping import CAPPED, CONVERGED, STALLED
+from daskgmm.fitting.settings import LEAST_GAIN
 from daskgmm.inference.clusters import clusters_of, members_of
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
@@ -97,6 +98,16 @@ def _agreeing(candidate: Summary) -> str:
     return f"{candidate['agreeing']} of {candidate['finalists']}" if candidate["finalists"] > 1 else "not checked"
 
 
+def _why_no_more(reason: str | None, criterion: str) -> str:
+    return {
+        None: "",
+        "criterion": f" K grew until the {criterion} turned.",
+        "least gain": f" K stopped growing before the {criterion} turned: on the sample, further components each added "
+        f"under {LEAST_GAIN} to the log-likelihood per row, or less than they cost. Give -k to try more.",
+        "largest K": f" K reached the largest that -k auto tries before the {criterion} turned. Give -k to try more.",
+    }[reason]
+
+
 def candidate_table(summary: Summary, most: int) -> Table:
     criterion, winner, every = criterion_used(summary), winner_of(summary), summary["candidates"]
     shown = sorted(every, key=lambda candidate: candidate["behind"])[:most]
@@ -115,6 +126,7 @@ def candidate_table(summary: Summary, most: int) -> Table:
     note = f"Candidates by {CRITERIA[criterion]}, where lower is better."
     if criterion == "heldout":
         note += " One row in five was held out, picked by a seeded hash; the winner was then fitted to all."
+    note += _why_no_more(summary.get("k_stopped_by"), CRITERIA[criterion])
     note += " Agreeing counts the starts that reached the best likelihood."
     note += f" These are the best {most} of {len(every)}; summary.json has all." * (len(every) > most)
     header = ["K", "covariance", CRITERIA[criterion], "behind", "agreeing", "status"]

@@ -139,7 +139,9 @@ def test_pseudo_rows_of_factor_analysers_are_rows():
     rows = Rows(Block(origin.means + np.r_[root, -root], range(10)))
     pseudo = PseudoRows(rows.evaluate(origin).statistics, origin)
     assert_allclose(pseudo.evaluate(other).statistics.latent, rows.evaluate(other).statistics.latent, atol=1e-10)
-    right = [reference.log_density(rows.block.rows, [1], each.means, each.matrices()).mean() for each in (other, origin)]
+    right = [
+        reference.log_density(rows.block.rows, [1], each.means, each.matrices()).mean() for each in (other, origin)
+    ]
     assert_allclose(pseudo.evaluate(other).score - pseudo.evaluate(origin).score, right[0] - right[1])
 
 

@@ -18,7 +18,7 @@ _CRAWL = 10  # Steps whose gains fall by less than this factor are following a v
 
 def advance(track: Track, evaluations: list[Evaluation], problem: Problem) -> Track:
     """The track with its next proposals, given the evaluations of its last."""
-    if problem.settings.algorithm == "auto" and not problem.survey.holds_every_row:
+    if problem.settings.algorithm == "auto" and not problem.survey.holds_every_row and track.status == RUNNING:
         return _corrected(track, evaluations, problem)
     (latest,) = evaluations
     gains = _gains(track, latest, problem) if problem.settings.algorithm == "em" else ()

@@ -1,5 +1,6 @@
 """Where each candidate's run of EM begins."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,14 +14,21 @@ from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.rows import Rows
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import Agreement, Track
+from daskgmm.inference.membership import agreement_on_clusters
 from daskgmm.model.covariances import SingularCovariance
 from daskgmm.model.mixture import Mixture
 
+# Starts within this log-likelihood per row and feature are rivals, and should cluster this share of rows alike.
+_RIVALS, _SAME_CLUSTERS = 0.005, 0.9
 
-def first_tracks(shape: Shape, problem: Problem, n_candidates: int) -> tuple[list[Track], list[str]]:
+
+def first_tracks(
+    shape: Shape, problem: Problem, n_candidates: int, near: Mixture | None = None
+) -> tuple[list[Track], list[str]]:
     """A track for each start that the user asked for, or else one for the best; and any warnings.
 
-    A start depends only on the seed and its number, so more of them never end lower.
+    A start depends only on the seed and its number, so more of them never end lower. The first is grown or
+    pruned from `near`, if there is a mixture of about that size.
     """
     settings, survey = problem.settings, problem.survey
     rows = _search_rows(shape, problem)
@@ -37,7 +45,7 @@ def first_tracks(shape: Shape, problem: Problem, n_candidates: int) -> tuple[lis
     for index in range(count if shape.n_components > 1 else 1):
         search = Search(rows, problem, problem.rng(shape.n_components, index, 2))
         with suppress(SingularCovariance):
-            finalists.append(_searched(search, starter, index))
+            finalists.append(_searched(search, starter, index, near))
             merits = np.array([found.merit for found in finalists])
             agreeing = int((merits >= merits.max() - search.indistinguishable(finalists[0].mixture)).sum())
             agreement = Agreement(index + 1, len(merits), agreeing, float(np.ptp(merits)))
@@ -47,7 +55,9 @@ def first_tracks(shape: Shape, problem: Problem, n_candidates: int) -> tuple[lis
         raise SingularCovariance
     agreement = agreement if shape.n_components > 1 else None
     groups = [[found] for found in finalists] if settings.n_init else [finalists]
-    return [Track((_on_whole_sample(group, rows, problem),), agreement=agreement) for group in groups], []
+    return [Track((_on_whole_sample(group, rows, problem),), agreement=agreement) for group in groups], list(
+        _regrouping(finalists, rows)
+    )
 
 
 def _search_rows(shape: Shape, problem: Problem) -> Rows:
@@ -74,18 +84,39 @@ def _start(starter: Starter, problem: Problem, index: int) -> Mixture:
     return starter.varied(index, rng) if problem.settings.init == "auto" else starter.named(problem.settings.init, rng)
 
 
-def _searched(search: Search, starter: Starter, index: int) -> Found:
+def _searched(search: Search, starter: Starter, index: int, near: Mixture | None) -> Found:
     problem = search.problem
     start = _start(starter, problem, index)
     if not problem.settings.searches or starter.shape.n_components == 1:
         return search.settle(start, effort.INNER_RUN)
     if index == 0:
-        # k-means spends its centres on outliers. Growth is slow to part dozens of clusters that one component covers.
-        single = _start(replace(starter, shape=starter.shape._replace(n_components=1)), problem, 0)
-        with suppress(SingularCovariance):
-            grown = search.grow(single, np.bincount(start.classes))
-            start = max((search.settle(each, effort.SHORT_RUN) for each in (grown, start)), key=_merit).mixture
+        start = grown_or_fresh(search, start, near or _start(starter.resized(1), problem, 0))
     return search.rearrange(search.settle(start, effort.LONG_RUN), exploring=True)
+
+
+def grown_or_fresh(search: Search, fresh: Mixture, other: Mixture) -> Mixture:
+    """The better of a k-means start, and the `other` mixture grown or pruned to its size.
+
+    k-means spends its centres on outliers. Growth is slow to part dozens of clusters that one component covers.
+    """
+    sizes = np.bincount(fresh.classes)
+    with suppress(SingularCovariance):
+        resized = search.grow(other, sizes) if other.n_components < fresh.n_components else search.prune(other, sizes)
+        return max((search.settle(each, effort.SHORT_RUN) for each in (resized, fresh)), key=_merit).mixture
+    return fresh
+
+
+def _regrouping(finalists: list[Found], rows: Rows) -> Iterator[str]:
+    """A warning if the best start and the worst of nearly equal merit find different clusters."""
+    best, *others = sorted(finalists, key=_merit, reverse=True)
+    rivals = [found for found in others if best.merit - found.merit < _RIVALS * best.mixture.n_features]
+    if rivals and best.mixture.owners is None:
+        share = agreement_on_clusters(best.mixture, rivals[-1].mixture, rows.block)
+        if share < _SAME_CLUSTERS:
+            yield (
+                f"Two starts of nearly equal likelihood put {1 - share:.0%} of the rows in different clusters. "
+                "--repeats, or stability(), shows which clusters are dependable."
+            )
 
 
 def _on_whole_sample(finalists: list[Found], searched: Rows, problem: Problem) -> Mixture:

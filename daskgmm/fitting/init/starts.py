@@ -91,6 +91,9 @@ class Starter:
     low: np.ndarray
     spread: Callable[[], np.ndarray]  # Costly, and few starts need it.
 
+    def resized(self, n_components: int) -> "Starter":
+        return replace(self, shape=self.shape._replace(n_components=n_components))
+
     def named(self, method: str, rng: np.random.Generator) -> Mixture:
         if method == "random":
             return self.from_clusters(rng.permutation(len(self.block)) % self.shape.n_components, self.objective, rng)
