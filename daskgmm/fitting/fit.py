@@ -13,7 +13,7 @@ from daskgmm.fitting.em.stopping import DROPPED
 from daskgmm.fitting.em.tracks import run_tracks
 from daskgmm.fitting.events import Event, Listener, Notice, PhaseStarted, Progress, StateReached
 from daskgmm.fitting.init.first import collapse_error, first_tracks
-from daskgmm.fitting.init.ladder import climb
+from daskgmm.fitting.init.ladder import best_rungs
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import leader
@@ -149,7 +149,7 @@ def _start(state: FitState, shapes: list[Shape], problem: Problem, emit: Listene
         raise InputError(f"There are too few rows to hold out one in {HELD_OUT_ONE_IN}. Use the criterion bic.")
     near: dict[Shape, Mixture | None] = dict.fromkeys(shapes)
     if not problem.settings.components:
-        near, dropped = _candidates(shapes, problem, emit)
+        near, dropped = _candidates(shapes, problem)
         state = replace(state, tracks=dropped)
     shapes = [shape for shape in near if shape.n_components <= len(problem.training)]
     if not shapes:
@@ -164,21 +164,13 @@ def _start(state: FitState, shapes: list[Shape], problem: Problem, emit: Listene
     return state
 
 
-def _candidates(
-    largest: list[Shape], problem: Problem, emit: Listener
-) -> tuple[dict[Shape, Mixture | None], tuple[Track, ...]]:
+def _candidates(largest: list[Shape], problem: Problem) -> tuple[dict[Shape, Mixture | None], tuple[Track, ...]]:
     """The shapes worth fitting to all the rows, each with a mixture of about its size; and those only to be scored."""
-    bests = []
-    for shape in largest:
-        bests.append(climb(shape, problem))
-        emit(
-            Notice(f"On the sample, {shape.family.name} covariance does best near K = {bests[-1].mixture.n_components}")
-        )
-    ahead = max(bests, key=lambda rung: rung.value)
+    bests = best_rungs(largest, problem)
     near: dict[Shape, Mixture | None] = {}
     dropped = []
     for shape, rung in zip(largest, bests, strict=True):
-        if rung.value + rung.error < ahead.value - ahead.error:
+        if any(rung.trails(other) for other in bests):
             dropped.append(Track((rung.mixture,), status=DROPPED))
             continue
         for count in range(1, shape.n_components + 1):

@@ -27,28 +27,63 @@ class Rung(NamedTuple):
     error: float
     mixture: Mixture
 
+    def trails(self, other: "Rung") -> bool:
+        return self.value + self.error < other.value - other.error
 
-def climb(largest: Shape, problem: Problem) -> Rung:
-    """The best mixture of one family, with up to the `largest` K."""
-    rows = problem.training.head(effort.LADDER_ROWS)
-    search = Search(rows, problem, problem.rng())
-    starter = problem.starter(rows.block, largest._replace(n_components=1), problem.objective)
-    most = min(largest.n_components, len(rows))
-    found = search.settle(starter.varied(0, search.rng), effort.LONG_RUN)
-    rungs = [_rung(found, search)]
-    with suppress(SingularCovariance):
-        while found.mixture.n_components < most and _improving(rungs):
-            count = min(int(np.ceil(_UP * found.mixture.n_components)), most)
-            start = grown_or_fresh(search, starter.resized(count).varied(0, search.rng), found.mixture)
-            found = search.rearrange(search.settle(start, effort.SHORT_RUN), exploring=False)
-            rungs.append(_rung(found, search))
 
-        descent = [rungs[min(int(np.argmax([rung.value for rung in rungs])) + 1, len(rungs) - 1)]]
+def best_rungs(largest: list[Shape], problem: Problem) -> list[Rung]:
+    """The best mixture of each family, with up to its `largest` K. They climb in step, so hopeless ones stop."""
+    ladders = [_Ladder(shape, problem) for shape in largest]
+    while climbing := [each for each in ladders if each.hope > max(other.best.value for other in ladders)]:
+        for ladder in climbing:
+            ladder.climb()
+    for ladder in ladders:
+        if not any(ladder.best.trails(other.best) for other in ladders):
+            with suppress(SingularCovariance):
+                ladder.descend()
+    return [ladder.best for ladder in ladders]
+
+
+class _Ladder:
+    def __init__(self, largest: Shape, problem: Problem) -> None:
+        rows = problem.training.head(effort.LADDER_ROWS)
+        self._search = Search(rows, problem, problem.rng())
+        self._starter = problem.starter(rows.block, largest._replace(n_components=1), problem.objective)
+        self._most = min(largest.n_components, len(rows))
+        single = self._starter.varied(0, self._search.rng)
+        self._rungs = [_rung(self._search.settle(single, effort.LONG_RUN), self._search)]
+
+    @property
+    def best(self) -> Rung:
+        return max(self._rungs, key=lambda rung: rung.value)
+
+    @property
+    def hope(self) -> float:
+        """The value that it would reach if each step left gained twice as much as the last."""
+        *earlier, last = self._rungs
+        steps_left = np.log(self._most / last.mixture.n_components) / np.log(_UP)
+        if not steps_left or not _improving(self._rungs):
+            return -np.inf
+        gain = abs(last.value - earlier[-1].value) if earlier else np.inf
+        return last.value + 2 * gain * np.ceil(steps_left)
+
+    def climb(self) -> None:
+        search = self._search
+        mixture = self._rungs[-1].mixture
+        count = min(int(np.ceil(_UP * mixture.n_components)), self._most)
+        try:
+            start = grown_or_fresh(search, self._starter.resized(count).varied(0, search.rng), mixture)
+            self._rungs.append(_rung(search.rearrange(search.settle(start, effort.SHORT_RUN), exploring=False), search))
+        except SingularCovariance:
+            self._most = mixture.n_components
+
+    def descend(self) -> None:
+        """In small steps from the rung above the best, until they lose."""
+        descent = self._rungs[: self._rungs.index(self.best) + 2][-1:]
         while (count := int(_DOWN * descent[-1].mixture.n_components)) and _improving(descent):
-            pruned = search.prune(descent[-1].mixture, np.array([count]))
-            descent.append(_rung(search.settle(pruned, effort.SHORT_RUN), search))
-        rungs += descent[1:]
-    return max(rungs, key=lambda rung: rung.value)
+            pruned = self._search.prune(descent[-1].mixture, np.array([count]))
+            descent.append(_rung(self._search.settle(pruned, effort.SHORT_RUN), self._search))
+            self._rungs.append(descent[-1])
 
 
 def _improving(rungs: list[Rung]) -> bool:
