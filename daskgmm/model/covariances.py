@@ -14,6 +14,7 @@ from daskgmm.model.statistics import Statistics
 
 # No floor is lower than this share of the variance itself: beyond it, float64 cannot tell the two apart.
 _RESOLVABLE = 1e-10
+_BATCH_CELLS = 262_144  # Clipping makes six copies of the matrices, so it takes a cache's worth at a time.
 
 
 class SingularCovariance(ArithmeticError):
@@ -45,7 +46,10 @@ class Dense:
     @cached_property
     def whiteners(self) -> np.ndarray:
         """L⁻¹, also lower-triangular."""
-        return np.array([dtrtri(root.T)[0].T for root in self.roots])
+        whiteners = np.empty(self.roots.shape)
+        for entry, root in enumerate(self.roots):
+            whiteners[entry] = dtrtri(root.T)[0].T
+        return whiteners
 
     @cached_property
     def precisions(self) -> np.ndarray:
@@ -86,25 +90,30 @@ class Dense:
 
     def merged(self, other: Self, shares: np.ndarray, between: np.ndarray) -> Self:
         """Entry by entry, shares·Σ + (1 - shares)·Σ' + bbᵀ, for `shares` (K,) and b in `between`, (K, D)."""
-        within = shares[:, None, None] * self.matrices + (1 - shares)[:, None, None] * other.matrices
-        return type(self)(within + between[:, :, None] * between[:, None, :])
+        matrices = shares[:, None, None] * self.matrices
+        matrices += (1 - shares)[:, None, None] * other.matrices
+        matrices += between[:, :, None] * between[:, None, :]
+        return type(self)(matrices)
 
     def clipped(self, floor: np.ndarray) -> Self:
         """The likeliest Σ with Σ - diag(floor) positive semi-definite, so EM stays monotone."""
-        floors = np.maximum(floor, _RESOLVABLE * self.variances)
-        units = np.sqrt(floors)
-        scales = units[:, :, None] * units[:, None, :]
-        excess = self.matrices / scales - np.eye(len(floor))
-        low = [entry for entry, matrix in enumerate(excess) if dpotrf(matrix.T, clean=False)[1]]
-        if not low:
-            return self
-        if not np.isfinite(excess).all():
-            raise SingularCovariance
-        values, vectors = np.linalg.eigh(excess[low])
-        lift = vectors * np.sqrt(np.maximum(-values, 0))[:, None, :]
-        matrices = self.matrices.copy()
-        matrices[low] += lift @ lift.transpose(0, 2, 1) * scales[low]
-        return type(self)(matrices)
+        units = np.sqrt(np.maximum(floor, _RESOLVABLE * self.variances))
+        batch = _BATCH_CELLS // len(floor) ** 2 + 1
+        matrices = self.matrices
+        for first in range(0, len(matrices), batch):
+            part = slice(first, first + batch)
+            scales = units[part, :, None] * units[part, None, :]
+            excess = self.matrices[part] / scales - np.eye(len(floor))
+            low = [entry for entry, matrix in enumerate(excess) if dpotrf(matrix.T, clean=False)[1]]
+            if not low:
+                continue
+            if not np.isfinite(excess).all():
+                raise SingularCovariance
+            values, vectors = np.linalg.eigh(excess[low])
+            lift = vectors * np.sqrt(np.maximum(-values, 0))[:, None, :]
+            matrices = matrices.copy() if matrices is self.matrices else matrices
+            matrices[part][low] += lift @ lift.transpose(0, 2, 1) * scales[low]
+        return self if matrices is self.matrices else type(self)(matrices)
 
     def units(self) -> tuple[np.ndarray, ...]:
         """The natural size of each field's entries."""

@@ -86,7 +86,8 @@ class Statistics:
             second = self.second + 2 * half * shift
         else:
             cross = half[:, :, None] * shift[:, None, :] if len(self.second) > 1 else (half.T @ shift)[None]
-            second = self.second + (cross + cross.transpose(0, 2, 1))
+            second = np.add(cross, cross.transpose(0, 2, 1), order="C")
+            second += self.second
         latent = self.latent
         if latent is not None:
             n_features = anchor.shape[1]
