@@ -20,7 +20,7 @@ class Block:
     labels : (n,) int32 indices into `classes`, or UNLABELLED.
     classes : the label values, text or numbers. Blocks of one source may list different ones.
     kept : a pyarrow Table of the columns to copy to the output, one row per row.
-    skipped : how many rows were taken out of this block as unusable.
+    skipped : how many rows were taken out of this block as unusable, by reason.
     """
 
     rows: np.ndarray
@@ -29,7 +29,7 @@ class Block:
     labels: np.ndarray | None = None
     classes: tuple[Any, ...] = ()
     kept: Any = None
-    skipped: int = 0
+    skipped: dict[str, int] = field(default_factory=dict)
     # Lets a device keep its copy of the rows for exactly as long as the block itself is kept.
     copies: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 

@@ -19,18 +19,25 @@ class Cleaner:
     def __call__(self, block: Block) -> Block:
         if not len(block):
             return block
+        unusable = {}
         if block.labels is not None and block.labels.min() == UNLABELLED:
             factors = np.where(block.labels == UNLABELLED, self.unlabeled_weight, 1.0)
             block = replace(block, weights=factors if block.weights is None else factors * block.weights)
-        usable = None if block.weights is None else block.weights > 0
+            unusable["no_label"] = factors == 0
+        if block.weights is not None:
+            unusable["zero_weight"] = ~(block.weights > 0)
         if np.isnan(block.rows.min()):
-            usable = self._observed(block.rows) if usable is None else usable & self._observed(block.rows)
-        if usable is None or usable.all():
+            unusable |= self._unobserved(block.rows)
+        if not any(rows.any() for rows in unusable.values()):
             return block
-        kept = block.take(np.flatnonzero(usable))
-        return replace(kept, skipped=len(block) - len(kept))
+        usable = np.ones(len(block), bool)
+        skipped = {}
+        for reason, rows in unusable.items():  # A row counts under the first reason that applies.
+            skipped[reason] = int(np.count_nonzero(rows & usable))
+            usable &= ~rows
+        return replace(block.take(np.flatnonzero(usable)), skipped=skipped)
 
-    def _observed(self, rows: np.ndarray) -> np.ndarray:
+    def _unobserved(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         gaps = np.isnan(rows)
         counts = count_gaps(gaps)
         if self.missing == "error":
@@ -38,4 +45,6 @@ class Cleaner:
                 f"Column {self.names[gaps.any(0).argmax()]!r} has missing values (NaN). "
                 "Set missing to marginalize to model them, or to drop to leave their rows out."
             )
-        return counts == 0 if self.missing == "drop" else counts < len(self.names)
+        return {"nothing_observed": counts == len(self.names)} | (
+            {"gaps": counts > 0} if self.missing == "drop" else {}
+        )

@@ -1,30 +1,67 @@
 """Moments that need no mixture, so that the survey can gather them: each class's, and each column's."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from daskgmm.model.block import Block
+from daskgmm.model.covariances import Dense
+from daskgmm.model.families import Family
 from daskgmm.model.features import Features, Transform
 from daskgmm.model.statistics import Statistics
 
 
-def class_moments(block: Block, dense: bool) -> Statistics:
-    """Of complete rows, as one component."""
-    weights = block.row_weights
-    anchor = weights @ block.rows / weights.sum()
-    centred = block.rows - anchor
-    weighted = centred if block.weights is None else centred * weights[:, None]
-    second = weighted.T @ centred if dense else np.einsum("nd,nd->d", weighted, centred)
-    return Statistics(anchor[None], weights.sum()[None], (weights @ centred)[None], second[None])
+@dataclass(frozen=True, eq=False)
+class ClassMoments:
+    """Of complete rows, a component a class. If `pooled`, the classes share one matrix of second moments."""
 
+    classes: tuple[Any, ...]
+    sums: Statistics
+    pooled: bool
 
-def stack_classes(parts: list[Statistics], scaling: Features, pooled: bool) -> Statistics:
-    """A component a class, in standardized units."""
-    stacked = Statistics.stack(parts, pooled)
-    scales = scales_of(scaling)
-    second = stacked.second / (scales**2 if stacked.second.ndim == 2 else np.outer(scales, scales))
-    return Statistics(scaling.forward(stacked.anchor), stacked.mass, stacked.first / scales, second)
+    @classmethod
+    def of(cls, groups: dict[Any, Block], n_features: int, family: Family) -> Self:
+        dense = family.form is Dense
+        pooled = dense and family.tied
+        anchor, first = np.zeros((2, len(groups), n_features))
+        second = np.zeros((1 if pooled else len(groups), n_features, n_features) if dense else first.shape)
+        for code, block in enumerate(groups.values()):
+            weights = block.row_weights
+            anchor[code] = weights @ block.rows / weights.sum()
+            centred = block.rows - anchor[code]
+            weighted = centred if block.weights is None else centred * weights[:, None]
+            first[code] = weights @ centred
+            second[0 if pooled else code] += weighted.T @ centred if dense else np.einsum("nd,nd->d", weighted, centred)
+        mass = np.array([block.total_weight for block in groups.values()])
+        return cls(tuple(groups), Statistics(anchor, mass, first, second), pooled)
+
+    def __add__(self, other: Self) -> Self:
+        classes = tuple(dict.fromkeys(self.classes + other.classes))
+        mine, theirs = self._of(classes), other._of(classes)
+        mine = replace(mine, anchor=np.where(mine.mass[:, None] > 0, mine.anchor, theirs.anchor))
+        return type(self)(classes, mine + theirs, self.pooled)
+
+    def standardized(self, classes: tuple[Any, ...], scaling: Features) -> Statistics:
+        sums = self._of(classes)
+        scales = scales_of(scaling)
+        second = sums.second / (scales**2 if sums.second.ndim == 2 else np.outer(scales, scales))
+        return Statistics(scaling.forward(sums.anchor), sums.mass, sums.first / scales, second)
+
+    def _of(self, classes: tuple[Any, ...]) -> Statistics:
+        """In that order, with zeros for the classes that it lacks."""
+        if classes == self.classes:
+            return self.sums
+        codes = {label: code for code, label in enumerate(classes)}
+
+        def spread(array: np.ndarray) -> np.ndarray:
+            whole = np.zeros((len(classes), *array.shape[1:]))
+            whole[[codes[label] for label in self.classes]] = array
+            return whole
+
+        sums = self.sums
+        second = sums.second if self.pooled else spread(sums.second)
+        return Statistics(spread(sums.anchor), spread(sums.mass), spread(sums.first), second)
 
 
 def column_moments(block: Block) -> Statistics:

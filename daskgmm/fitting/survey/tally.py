@@ -1,5 +1,6 @@
 """The first pass: it validates and counts the rows, and draws a sample that is the same for any chunking."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,23 +11,22 @@ from daskgmm.errors import InputError
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.survey.keeping import Lowest
 from daskgmm.fitting.survey.moments import (
+    ClassMoments,
     add_columns,
-    class_moments,
     column_moments,
     scales_of,
-    stack_classes,
     with_standardization,
 )
 from daskgmm.fitting.survey.sampling import priorities, standing_for
 from daskgmm.model.block import Block, concatenate
-from daskgmm.model.covariances import Dense
 from daskgmm.model.features import Features
 from daskgmm.model.statistics import Statistics
+from daskgmm.text import counted
 
 MOST_CLASSES = 2048
 _MOST_FRACTIONAL = 32  # More labels with fractions are a measurement.
 _LARGEST_VALUE = 1e140  # Sums of squares must stay finite.
-_CLASS_ROWS = 100  # For each component, to start from.
+CLASS_ROWS = 100  # For each component, to start from.
 _SIDE_BY_SIDE = 256  # Rows that fill NumPy's vector loops.
 
 
@@ -38,6 +38,7 @@ class Survey:
     ----------
     features : the source's, with the numbers of `standardize` set.
     n_rows, weight, squared_weight : of the rows that take part.
+    skipped : how many do not, by reason.
     log_jacobian : the weighted total, which puts a log-likelihood in the user's units.
     sample : in order of priority, so that any head of it is a sample too.
     class_rows : a few rows of every class, however rare.
@@ -46,7 +47,7 @@ class Survey:
 
     features: Features
     n_rows: int
-    n_skipped: int
+    skipped: dict[str, int]
     n_incomplete: int
     weight: float
     squared_weight: float
@@ -62,40 +63,44 @@ class Survey:
     def holds_every_row(self) -> bool:
         return len(self.sample) == self.n_rows
 
+    @property
+    def n_skipped(self) -> int:
+        return sum(self.skipped.values())
 
-@dataclass(frozen=True, eq=False)
-class _ClassTally:
-    rows: Lowest
-    moments: Statistics | None
-
-    def __add__(self, other: Self) -> Self:
-        moments = None if self.moments is None or other.moments is None else self.moments + other.moments
-        return type(self)(self.rows + other.rows, moments)
+    @property
+    def notices(self) -> list[str]:
+        """Of rows that were left out though no weight, label or option said to."""
+        count = self.skipped.get("nothing_observed")
+        return [f"Left out {counted(count, 'row')} with nothing observed."] if count else []
 
 
 @dataclass(frozen=True, eq=False)
 class Tally:
     """The survey of some blocks."""
 
-    counts: np.ndarray  # rows, skipped, incomplete, unlabelled
+    counts: np.ndarray  # rows, incomplete
+    skipped: Counter[str]
     sums: np.ndarray  # weight, squared weight, log-Jacobian
     low: np.ndarray
     high: np.ndarray
     sample: Lowest
     columns: Statistics | None  # each column as one component of one feature
-    classes: dict[Any, _ClassTally]
+    classes: dict[Any, Lowest]
+    moments: ClassMoments | None  # while every row is labelled and complete
 
     def __add__(self, other: Self) -> Self:
         classes = self.classes | {c: self.classes[c] + t if c in self.classes else t for c, t in other.classes.items()}
         _refuse_many_classes(classes)
         return type(self)(
             self.counts + other.counts,
+            self.skipped + other.skipped,
             self.sums + other.sums,
             np.fmin(self.low, other.low),
             np.fmax(self.high, other.high),
             self.sample + other.sample,
             None if self.columns is None or other.columns is None else add_columns(self.columns, other.columns),
             classes,
+            None if self.moments is None or other.moments is None else self.moments + other.moments,
         )
 
 
@@ -122,7 +127,8 @@ class Surveyor:
             jacobian = (self.features.log_jacobian(rows) * (1 if block.weights is None else block.weights)).sum()
         unlabelled = 0 if block.labels is None else np.count_nonzero(block.labels < 0)
         return Tally(
-            np.array([len(block), block.skipped, incomplete, unlabelled]),
+            np.array([len(block), incomplete]),
+            Counter(block.skipped),
             np.array(
                 [block.total_weight, len(block) if block.weights is None else block.weights @ block.weights, jacobian]
             ),
@@ -130,7 +136,7 @@ class Surveyor:
             high,
             Lowest.of(block, keys, None if self.share >= 1 else keys < int(self.share * 2**64), self.size),
             column_moments(block) if self.features.only("standardize").transforms else None,
-            {} if block.labels is None else self._tally_classes(block, block.labels, keys, incomplete == 0),
+            *self._tally_classes(block, keys, incomplete == unlabelled == 0),
         )
 
     def _refuse_extremes(self, low: np.ndarray, high: np.ndarray) -> None:
@@ -140,21 +146,26 @@ class Surveyor:
             found = "infinity" if np.isinf(value) else f"a value of size {value:.3g}, too large to square"
             raise InputError(f"Column {name!r} holds {found}. Declare it with --missing-value, or replace it with NaN.")
 
-    def _tally_classes(self, block: Block, labels: np.ndarray, keys: np.ndarray, complete: bool) -> dict[Any, Any]:
-        order, counts = np.argsort(labels, kind="stable"), np.bincount(labels + 1)
+    def _tally_classes(
+        self, block: Block, keys: np.ndarray, complete: bool
+    ) -> tuple[dict[Any, Lowest], ClassMoments | None]:
+        if block.labels is None:
+            return {}, None
+        order, counts = np.argsort(block.labels, kind="stable"), np.bincount(block.labels + 1)
         _refuse_many_classes([block.classes[code] for code in np.flatnonzero(counts[1:])])
-        tallies, limit = {}, _CLASS_ROWS * self.shape.n_components
+        groups = {}
+        kept = {}
         for label, members in zip(block.classes, np.split(order, np.cumsum(counts)[:-1])[1:], strict=False):
             if len(members):
-                own = replace(block.take(members), labels=np.zeros(len(members), np.int32), classes=(label,))
-                moments = class_moments(own, self.shape.family.form is Dense) if complete else None
-                tallies[label] = _ClassTally(Lowest.of(own, keys[members], None, limit), moments)
-        return tallies
+                groups[label] = replace(block.take(members), labels=np.zeros(len(members), np.int32), classes=(label,))
+                kept[label] = Lowest.of(groups[label], keys[members], None, CLASS_ROWS * self.shape.n_components)
+        return kept, ClassMoments.of(groups, len(self.features), self.shape.family) if complete else None
 
 
-def conclude(tally: Tally, features: Features, shape: Shape, start: Features | None) -> Survey:
+def conclude(tally: Tally, features: Features, start: Features | None) -> Survey:
     """The survey of the whole data. A starting model's features keep their units."""
-    n_rows, skipped, incomplete, unlabelled = tally.counts.tolist()
+    n_rows, incomplete = tally.counts.tolist()
+    skipped = {reason: count for reason, count in sorted(tally.skipped.items()) if count}
     weight, squared_weight, jacobian = tally.sums.tolist()
     _refuse_empty(tally, features)
     if tally.columns is not None:
@@ -169,20 +180,16 @@ def conclude(tally: Tally, features: Features, shape: Shape, start: Features | N
     survey = Survey(features, n_rows, skipped, incomplete, weight, squared_weight, low, high, jacobian, sample, classes)
     if not classes:
         return survey
-    each = [tally.classes[label] for label in classes]
-    moments = [own.moments for own in each if own.moments is not None]
     return replace(
         survey,
-        class_rows=_rescaled(concatenate([own.rows.in_order() for own in each]), scaling),
-        class_moments=None
-        if incomplete or unlabelled
-        else stack_classes(moments, scaling, shape.family.name == "tied"),
+        class_rows=_rescaled(concatenate([tally.classes[label].in_order() for label in classes]), scaling),
+        class_moments=None if tally.moments is None else tally.moments.standardized(classes, scaling),
     )
 
 
 def _refuse_empty(tally: Tally, features: Features) -> None:
-    n_rows, skipped = tally.counts[:2]
-    if n_rows == 0:
+    if tally.counts[0] == 0:
+        skipped = tally.skipped.total()
         cause = f"all {skipped:,} have gaps, no label or zero weight" if skipped else "the data is empty"
         raise InputError(f"There are no rows to fit (n_samples = 0): {cause}. Check the data and its options.")
     if (unseen := tally.low > tally.high).any():
