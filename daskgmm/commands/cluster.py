@@ -6,31 +6,36 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from daskgmm.commands.common import say
-from daskgmm.engine.plan import Plan, decoded_bytes, plan_memory
+from daskgmm.engine.allocator import unmap_large_arrays
+from daskgmm.engine.footprint import Footprint
+from daskgmm.engine.plan import Plan, decoded_bytes, limit_in_bytes, plan_memory, require_room
 from daskgmm.sources.source import Source
 
 if TYPE_CHECKING:
     from distributed import Client
 
 SMALL_BYTES = 500_000_000  # Less than this is done before worker processes would have started.
-LARGE_MODEL_BYTES = 16_000_000  # Each process would hold its own copies, and the kernels leave the GIL idle anyway.
 
 
 class Work(NamedTuple):
-    """Passes over a source. `extra_bytes` is what one task holds besides its rows, as in `plan_memory`."""
+    """Passes over a source."""
 
     source: Source
-    extra_bytes: int = 0
+    footprint: Footprint
     written_bytes: int = 0
 
     @property
-    def small(self) -> bool:
-        """Whether the threads of this process suit it better than worker processes."""
-        return decoded_bytes(self.source) + self.written_bytes < SMALL_BYTES or self.extra_bytes > LARGE_MODEL_BYTES
+    def brief(self) -> bool:
+        return decoded_bytes(self.source) + self.written_bytes < SMALL_BYTES
 
-    def local_plan(self, args: argparse.Namespace) -> Plan:
+    @property
+    def small(self) -> bool:
+        """Whether this process's threads suit it better than workers, which would each copy a large model."""
+        return self.brief or self.footprint.large_model
+
+    def local_plan(self, args: argparse.Namespace, cache: bool = True) -> Plan:
         limits = {"workers": args.workers, "memory_limit": args.memory_limit, "small": self.small}
-        return plan_memory(self.source, extra_bytes=self.extra_bytes, **limits)
+        return plan_memory(self.source, self.footprint, cache=cache, **limits)
 
 
 def runs_elsewhere(args: argparse.Namespace) -> bool:
@@ -38,10 +43,16 @@ def runs_elsewhere(args: argparse.Namespace) -> bool:
 
 
 @contextmanager
-def open_client(args: argparse.Namespace, work: Work, working_bytes: int = 0) -> Iterator["Client"]:
-    """The cluster that the flags ask for. `working_bytes` is a task's scratch space, beyond the plan's."""
+def open_client(args: argparse.Namespace, work: Work) -> Iterator["Client"]:
+    """The cluster that the flags ask for. Work that cannot fit is refused before one is started."""
     from daskgmm.engine.clusters import open_cluster
 
+    if runs_elsewhere(args):
+        require_room(work.footprint, work.footprint.client_bytes(1), limit_in_bytes(None))
+    else:
+        work.local_plan(args)
+    if work.footprint.large_model:
+        unmap_large_arrays()
     with open_cluster(
         config=args.cluster_config,
         scheduler=args.scheduler,
@@ -49,7 +60,8 @@ def open_client(args: argparse.Namespace, work: Work, working_bytes: int = 0) ->
         memory_limit=args.memory_limit,
         device=getattr(args, "device", "cpu"),
         small=work.small,
-        task_bytes=0 if runs_elsewhere(args) else work.local_plan(args).task_bytes + working_bytes,
+        footprint=work.footprint,
+        read_bytes=work.source.read_bytes,
         on_wait=lambda text: say(args, text),
     ) as client:
         yield client

@@ -10,8 +10,9 @@ import numpy as np
 from daskgmm.commands.cluster import Work
 from daskgmm.engine.plan import format_size
 from daskgmm.fitting import effort
-from daskgmm.fitting.fit import fits_in_sample, task_bytes
+from daskgmm.fitting.fit import fits_in_sample
 from daskgmm.fitting.init.starts import covariance_from_variances
+from daskgmm.fitting.memory import fit_footprint
 from daskgmm.fitting.settings import Settings
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted
@@ -26,7 +27,8 @@ def print_dry_run(args: argparse.Namespace, source: Source, settings: Settings) 
         from daskgmm.engine.cluster_config import load_config
 
         load_config(args.cluster_config)  # A mistake in it is better found now than in a batch
-    small, plan = fits_in_sample(source, settings), Work(source, task_bytes(source, settings)).local_plan(args)
+    small = fits_in_sample(source, settings)
+    plan = Work(source, fit_footprint(source, settings)).local_plan(args, cache=not small)
     read, compute = _seconds_a_row(source, settings)
     facts: dict[str, Any] = {
         "n_rows": source.n_rows,

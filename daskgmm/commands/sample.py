@@ -35,14 +35,14 @@ def build_parser() -> Parser:
 
 
 def sample(args: argparse.Namespace) -> None:
-    from daskgmm.commands.writing import write
+    from daskgmm.commands.writing import load_within_limit, write
     from daskgmm.storage.destination import Destination
-    from daskgmm.storage.model_file import load_model
     from daskgmm.storage.samples import plan_samples
 
     destination = Destination(args.output, args.overwrite)
-    source, columns = plan_samples(load_model(args.model), args.rows, args.seed, destination)
-    write(args, source, columns, True, destination, "sample")
+    model = load_within_limit(args)
+    source, columns = plan_samples(model, args.rows, args.seed, destination)
+    write(args, model.mixture, source, columns, True, destination, "sample")
 
 
 def main(argv: list[str] | None = None) -> int:

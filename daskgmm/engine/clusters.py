@@ -13,8 +13,9 @@ from distributed import Client
 
 from daskgmm.engine import remote
 from daskgmm.engine.cluster_config import ClusterConfig, load_config
+from daskgmm.engine.footprint import ROWS_ONLY, Footprint
 from daskgmm.engine.local_cluster import gpu_cluster, local_cluster
-from daskgmm.engine.plan import local_workers
+from daskgmm.engine.plan import LIMIT_SETTING, limit_in_bytes, local_workers
 from daskgmm.errors import InputError, RunError
 
 CLOSE_SECONDS = 10
@@ -30,7 +31,8 @@ def open_cluster(
     device: str = "cpu",
     small: bool = False,
     on_wait: Callable[[str], None] | None = None,
-    task_bytes: int = 0,
+    footprint: Footprint = ROWS_ONLY,
+    read_bytes: int = 0,
 ) -> Iterator[Client]:
     """A client with at least one worker. A cluster started here is stopped afterwards.
 
@@ -41,7 +43,7 @@ def open_cluster(
     memory_limit : for this process and its local workers together.
     small : the job is too short to repay starting processes, so its one worker lives in this process.
     on_wait : is told, as a sentence, what a long wait is for.
-    task_bytes : from the memory plan; large tasks get fewer processes.
+    footprint, read_bytes : of the job and its source; a large job gets fewer processes.
     """
     if config is not None and scheduler is not None:
         raise InputError("--cluster-config and --scheduler both say where to run. Give only one.")
@@ -60,11 +62,13 @@ def open_cluster(
             target = chosen.scheduler
         elif chosen.cluster:
             target = stack.enter_context(_configured_cluster(chosen))
-        elif device == "cuda":
-            target = stack.enter_context(gpu_cluster(workers, memory_limit, task_bytes))
         else:
-            layout = local_workers(workers, memory_limit, small, task_bytes)
-            target = stack.enter_context(local_cluster(layout))
+            limit = limit_in_bytes(memory_limit)
+            stack.enter_context(dask.config.set({LIMIT_SETTING: limit}))
+            if device == "cuda":
+                target = stack.enter_context(gpu_cluster(workers, limit, footprint, read_bytes))
+            else:
+                target = stack.enter_context(local_cluster(local_workers(workers, limit, small, footprint, read_bytes)))
         client = stack.enter_context(_connected(target))
         remote.await_workers(client, on_wait)
         yield client

@@ -17,6 +17,7 @@ from dask.system import CPU_COUNT
 from distributed import LocalCluster
 from distributed.comm import inproc
 
+from daskgmm.engine.footprint import Footprint
 from daskgmm.engine.plan import Worker, local_workers
 from daskgmm.errors import InputError, RunError
 
@@ -64,14 +65,14 @@ class _WorkerOnLoopback(distributed.Worker):
 
 
 def gpu_cluster(
-    count: int | None, memory_limit: int | str | None, task_bytes: int
+    count: int | None, memory_limit: int, footprint: Footprint, read_bytes: int
 ) -> AbstractContextManager[LocalCluster]:
     """One worker a GPU. A single GPU's lives in this process, with every core reading for it."""
     import torch
 
     count = count or torch.cuda.device_count()
     if count <= 1:
-        return local_cluster(local_workers(None, memory_limit, True, task_bytes))
+        return local_cluster(local_workers(None, memory_limit, True, footprint, read_bytes))
     try:
         from dask_cuda import LocalCUDACluster
     except ImportError:
@@ -81,7 +82,7 @@ def gpu_cluster(
     options = {
         "n_workers": count,
         "threads_per_worker": max(1, CPU_COUNT // count),
-        "memory_limit": local_workers(count, memory_limit, False)[0].memory,
+        "memory_limit": local_workers(count, memory_limit, False, footprint)[0].memory,
     }
     return _running(LocalCUDACluster, options | BETWEEN_PROCESSES)
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -12,9 +13,10 @@ from dask.utils import disable_gc
 from distributed import Client, Future, KilledWorker
 
 from daskgmm.engine import remote, tasks
+from daskgmm.engine.footprint import MB, Footprint
 from daskgmm.engine.graphs import Graph, collection_graph, is_collection
 from daskgmm.engine.on_threads import OnProgress
-from daskgmm.engine.plan import MB, TASKS_A_THREAD, Plan, plan_on
+from daskgmm.engine.plan import TASKS_A_THREAD, Plan, plan_on, shared_limit
 from daskgmm.engine.tasks import Bundle, Parcel
 from daskgmm.engine.tree import aligned_runs
 from daskgmm.errors import InputError, RunError
@@ -26,9 +28,12 @@ SMALL_RESULT_BYTES = 1 * MB  # Larger results, and those of unknown size, are ad
 
 
 class ClusterPasses:
-    def __init__(self, client: Client, source: Source, prepare: tasks.Prepare, extra_bytes: int, cache: bool) -> None:
+    def __init__(
+        self, client: Client, source: Source, prepare: tasks.Prepare, footprint: Footprint, cache: bool
+    ) -> None:
         self.client, self.source, self.prepare = client, source, prepare
-        self.extra_bytes, self.cache = extra_bytes, cache
+        self.footprint = footprint
+        self.cache = cache
         self.collection = is_collection(source.partitions)
         self.held: list[Future] = []  # One for each bundle whose rows are on the workers.
         self.fan_in: dict[str, int] = {}
@@ -53,6 +58,13 @@ class ClusterPasses:
 
         return list(chain.from_iterable(self._run(build, function, name, on_progress)))
 
+    def replan(self, footprint: Footprint) -> None:
+        self.footprint = footprint
+        old, new = self.plan, self._plan()
+        self.plan = replace(new, bundles=old.bundles, cached=old.cached and new.cached)
+        if old.cached and not new.cached:
+            self.close()
+
     def close(self) -> None:
         while self.held:
             self.held.pop().release()
@@ -67,7 +79,8 @@ class ClusterPasses:
         return remote.with_retries(self.client, attempt, reset=self.close)
 
     def _plan(self) -> Plan:
-        return plan_on(list(self.workers.values()), self.source, self.extra_bytes, self.cache)
+        limit = shared_limit() if remote.is_local(self.client) else None
+        return plan_on(list(self.workers.values()), self.source, self.footprint, self.cache, limit)
 
     def _follow_cluster_size(self) -> None:
         """Jobs start one by one and workers die, so a plan may come to have too few tasks or too little room."""

@@ -5,12 +5,12 @@ from contextlib import closing
 from typing import Any
 
 from dask import threaded
-from dask.system import CPU_COUNT
 
 from daskgmm.engine import tasks
+from daskgmm.engine.footprint import Footprint
 from daskgmm.engine.graphs import Graph, collection_graph
-from daskgmm.engine.plan import Plan
-from daskgmm.engine.threads import serial_blas, thread_stream
+from daskgmm.engine.plan import plan_memory
+from daskgmm.engine.threads import serial_blas, thread_limit, thread_stream
 from daskgmm.engine.tree import tree_sum
 from daskgmm.model.block import Block
 from daskgmm.sources.source import Partition, Source
@@ -21,8 +21,10 @@ OnProgress = Callable[[int], None] | None
 class ThreadPasses:
     """For partitions that read themselves. One thread takes one partition at a time."""
 
-    def __init__(self, source: Source, plan: Plan, prepare: tasks.Prepare) -> None:
-        self.source, self.plan, self.prepare = source, plan, prepare
+    def __init__(self, source: Source, prepare: tasks.Prepare, footprint: Footprint, cache: bool) -> None:
+        self.source = source
+        self.prepare = prepare
+        self.plan = plan_memory(source, footprint, cache=cache, small=True)
         self.cached: dict[int, Partition] = {}
 
     def reduce(self, function: Callable[[Block], Any], name: str, on_progress: OnProgress) -> Any:
@@ -30,6 +32,11 @@ class ThreadPasses:
 
     def map(self, function: Callable[[int, Partition], Any], name: str, on_progress: OnProgress) -> list[Any]:
         return self._run(lambda index: function(index, self._partition(index)), list, on_progress)
+
+    def replan(self, footprint: Footprint) -> None:
+        self.plan = plan_memory(self.source, footprint, cache=self.plan.cached, small=True)
+        if not self.plan.cached:
+            self.close()
 
     def close(self) -> None:
         self.cached.clear()
@@ -42,9 +49,9 @@ class ThreadPasses:
         return self.cached[index]
 
     def _run(self, step: Callable[[int], Any], collect: Callable[[Iterable[Any]], Any], on_progress: OnProgress) -> Any:
-        # Running ahead keeps threads from waiting on the slowest, unless memory is what limits their number.
-        ahead = 2 * self.plan.threads if self.plan.threads == CPU_COUNT else self.plan.threads
-        with serial_blas(), closing(thread_stream(step, range(self.plan.units), ahead)) as results:
+        ahead = 2 * self.plan.threads  # It keeps threads from waiting on the slowest.
+        stream = thread_stream(step, range(self.plan.units), ahead)
+        with serial_blas(), thread_limit(self.plan.threads), closing(stream) as results:
             return collect(reporting(results, self.source.partition_rows, on_progress))
 
 

@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import dask
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
+from daskgmm.engine.footprint import CLIENT_BYTES, MB, ROWS_ONLY, WORKER_BYTES, Footprint
 from daskgmm.engine.tree import aligned_runs
 from daskgmm.errors import InputError
 from daskgmm.sources.source import Source
 
-MB = 10**6
-CLIENT_BYTES = 550 * MB  # The libraries, the scheduler and the sample.
-WORKER_BYTES = 300 * MB  # The libraries.
+LIMIT_SETTING = "daskgmm.memory-limit"  # In Dask's config: for this process and its local workers together.
 PROCESS_ROOM = 300 * MB  # Another process is only worth starting when it has this much to work in.
-RESULTS_HELD = 4  # A task's result exists several times over while partial sums are added.
-CLIENT_COPIES = 16  # The client works on several candidates, and keeps their last steps.
 CACHE_SHARE = 0.6  # Of the spare memory; the rest absorbs blocks that are spread unevenly or on the move.
 TASK_BYTES = 64 * MB
 TASKS_A_THREAD = (16, 64)  # Enough to keep threads evenly busy; few enough that the scheduler does not see the chunks.
@@ -34,12 +32,9 @@ class Worker:
     memory: int
     in_client: bool = False
 
-    @property
-    def overhead(self) -> int:
-        return CLIENT_BYTES if self.in_client else WORKER_BYTES
-
-    def spare(self, task_bytes: int) -> int:
-        return self.memory - self.overhead - self.threads * task_bytes
+    def overhead(self, footprint: Footprint) -> int:
+        """What it holds during a pass, however many tasks run."""
+        return footprint.shared_bytes + (footprint.waiting_bytes if self.in_client else WORKER_BYTES)
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ class Plan:
     units : the source's partitions, which are the leaves of the reduction.
     bundles : the partitions of each task.
     threads : of all the processes together.
-    task_bytes : the most that one running task holds.
+    client_threads : for the client's own work, between passes.
     peak_bytes : projected, for the client and the workers together.
     """
 
@@ -59,9 +54,9 @@ class Plan:
     bundles: list[range]
     processes: int
     threads: int
+    client_threads: int
     cached: bool
     data_bytes: int
-    task_bytes: int
     peak_bytes: int
 
     @property
@@ -71,60 +66,102 @@ class Plan:
 
 def plan_memory(
     source: Source,
+    footprint: Footprint = ROWS_ONLY,
     *,
     workers: int | None = None,
     memory_limit: int | str | None = None,
-    extra_bytes: int = 0,
     cache: bool = True,
     small: bool = False,
 ) -> Plan:
-    """The plan for this machine, as `open_cluster` would share it out.
-
-    `extra_bytes` is the size of one task's parameters and result.
-    """
-    layout = local_workers(workers, memory_limit, small, bytes_a_task(source, extra_bytes))
-    return plan_on(layout, source, extra_bytes, cache)
+    """The plan for this machine, as `open_cluster` would share it out."""
+    limit = limit_in_bytes(memory_limit)
+    layout = local_workers(workers, limit, small, footprint, source.read_bytes)
+    return plan_on(layout, source, footprint, cache, limit)
 
 
-def plan_on(workers: Sequence[Worker], source: Source, extra_bytes: int, cache: bool) -> Plan:
-    """The plan for these workers. Refuses work that one of them could not hold."""
-    task_bytes, data_bytes, units = bytes_a_task(source, extra_bytes), decoded_bytes(source), len(source.partitions)
-    for worker in workers:
-        if replace(worker, threads=min(worker.threads, units)).spare(task_bytes) < 0:
-            raise InputError(_too_large(worker, source, extra_bytes))
+def plan_on(
+    workers: Sequence[Worker], source: Source, footprint: Footprint, cache: bool, limit: int | None = None
+) -> Plan:
+    """The plan for these workers, or a refusal. `limit` is one that they share with the client."""
+    task_bytes = source.read_bytes + footprint.task_bytes
+    data_bytes = decoded_bytes(source)
+    units = len(source.partitions)
     threads = sum(worker.threads for worker in workers)
+    passing = sum(worker.overhead(footprint) for worker in workers) + min(threads, units) * task_bytes
+
+    def total(client_threads: int) -> int:
+        client = footprint.client_bytes(client_threads)
+        return max(client, passing) if workers[0].in_client else client + passing
+
+    # Workers elsewhere have their own limits, and leave this machine to the client.
+    limited = footprint.client_bytes if limit is None else total
+    most = limit_in_bytes(limit)
+    require_room(footprint, footprint.client_bytes(1), most)
+    for worker in workers:
+        if worker.overhead(footprint) + min(worker.threads, units) * task_bytes > worker.memory:
+            raise InputError(_too_large(worker, source, footprint))
+    require_room(footprint, limited(1), most)
+    client_threads = next(count for count in range(CPU_COUNT, 0, -1) if limited(count) <= most)
+
     # Blocks spread by thread, so the worker with the least memory for each of its threads fills first.
-    room = CACHE_SHARE * threads * min(worker.spare(task_bytes) / worker.threads for worker in workers)
-    candidates = max(CLIENT_COPIES * extra_bytes - 100 * MB, 0)  # CLIENT_BYTES allows for small ones.
-    room -= candidates
+    spare = threads * min(
+        (worker.memory - worker.overhead(footprint)) / worker.threads - task_bytes for worker in workers
+    )
+    room = CACHE_SHARE * (spare if limit is None else min(spare, limit - total(client_threads)))
     largest = data_bytes * max(source.partition_rows) / max(sum(source.partition_rows), 1)
     cached = cache and data_bytes <= room and largest <= room / len(workers)
-    libraries = CLIENT_BYTES + WORKER_BYTES * sum(not worker.in_client for worker in workers)
-    peak = libraries + candidates + min(threads, units) * task_bytes + (data_bytes if cached else 0)
+    peak = total(client_threads) + (data_bytes if cached else 0)
     bundles = aligned_runs(units, task_count(data_bytes, threads))
-    return Plan(units, bundles, len(workers), threads, cached, data_bytes, task_bytes, peak)
+    return Plan(units, bundles, len(workers), threads, client_threads, cached, data_bytes, peak)
 
 
-def local_workers(count: int | None, memory_limit: int | str | None, small: bool, task_bytes: int = 0) -> list[Worker]:
+def require_room(footprint: Footprint, needed: int, limit: int) -> None:
+    if needed > limit:
+        raise InputError(
+            f"{footprint.subject} takes about {format_size(needed - limit)} more than the memory limit of "
+            f"{format_size(limit)}. Raise --memory-limit or the machine's memory, or {footprint.remedy}."
+        )
+
+
+def local_workers(
+    count: int | None,
+    memory_limit: int | str | None,
+    small: bool,
+    footprint: Footprint = ROWS_ONLY,
+    read_bytes: int = 0,
+) -> list[Worker]:
     """Share this machine's cores, and a limit that also covers the client, among workers."""
-    limit = machine_memory() if memory_limit is None else parse_size(memory_limit)
-    room = limit - CLIENT_BYTES
-    if count is not None:
-        return _single_threaded(count, limit)
-    if room <= 0:
+    limit = limit_in_bytes(memory_limit)
+    if limit <= CLIENT_BYTES:
         raise InputError(
             f"A memory limit of {format_size(limit)} is under the {format_size(CLIENT_BYTES)} that daskgmm itself "
             "needs. Raise --memory-limit to 1GB or more."
         )
-    processes = 0 if small else min(CPU_COUNT, room // (WORKER_BYTES + max(PROCESS_ROOM, task_bytes)))
+    client_bytes = footprint.client_bytes(1)
+    require_room(footprint, client_bytes, limit)
+    if count is not None:
+        return _single_threaded(count, limit, client_bytes)
+    room = limit - client_bytes
+    task_bytes = read_bytes + footprint.task_bytes
+    overhead = WORKER_BYTES + footprint.shared_bytes
+    processes = 0 if small else min(CPU_COUNT, room // (overhead + max(PROCESS_ROOM, task_bytes)))
     if processes == 0:
+        room = limit - footprint.waiting_bytes - footprint.shared_bytes
         return [Worker(_threads_within(room, task_bytes, CPU_COUNT), limit, in_client=True)]
     memory = room // processes
-    return [Worker(_threads_within(memory - WORKER_BYTES, task_bytes, -(-CPU_COUNT // processes)), memory)] * processes
+    return [Worker(_threads_within(memory - overhead, task_bytes, -(-CPU_COUNT // processes)), memory)] * processes
 
 
-def bytes_a_task(source: Source, extra_bytes: int) -> int:
-    return source.read_bytes + RESULTS_HELD * extra_bytes
+def shared_limit() -> int | None:
+    """The limit in force for this process and its local workers together, if one was set."""
+    limit = dask.config.get(LIMIT_SETTING, None)
+    return None if limit is None else parse_size(limit)
+
+
+def limit_in_bytes(memory_limit: int | str | None) -> int:
+    if memory_limit is not None:
+        return parse_size(memory_limit)
+    return shared_limit() or machine_memory()
 
 
 def decoded_bytes(source: Source) -> int:
@@ -166,16 +203,16 @@ def format_size(size: float) -> str:
     return f"{size / (1000 * MB):,.1f} GB" if size >= 1000 * MB else f"{size / MB:.3g} MB"
 
 
-def _single_threaded(count: int, limit: int) -> list[Worker]:
+def _single_threaded(count: int, limit: int, client_bytes: int) -> list[Worker]:
     if count < 1:
         raise InputError(f"--workers must be at least 1, not {count}.")
-    needed = CLIENT_BYTES + count * (WORKER_BYTES + PROCESS_ROOM // 3)
+    needed = client_bytes + count * (WORKER_BYTES + PROCESS_ROOM // 3)
     if limit < needed:
         raise InputError(
             f"{count} worker processes and the client need {format_size(needed)}, and the memory limit is "
             f"{format_size(limit)}. Lower --workers or raise --memory-limit."
         )
-    return [Worker(1, (limit - CLIENT_BYTES) // count)] * count
+    return [Worker(1, (limit - client_bytes) // count)] * count
 
 
 def _threads_within(room: int, task_bytes: int, most: int) -> int:
@@ -187,14 +224,15 @@ def task_count(data_bytes: int, threads: int) -> int:
     return min(max(data_bytes // TASK_BYTES, fewest), most, max(MOST_TASKS, 2 * threads))
 
 
-def _too_large(worker: Worker, source: Source, extra_bytes: int) -> str:
-    model_bytes = RESULTS_HELD * extra_bytes
-    if model_bytes > source.read_bytes:
-        cause, remedy = "The model's statistics take", "use fewer components, or --covariance diag or factor"
-    else:
-        cause, remedy = f"Reading one piece of {source.name} takes", "store the data in smaller chunks"
-    room = max(worker.memory - worker.overhead, 0) / worker.threads
+def _too_large(worker: Worker, source: Source, footprint: Footprint) -> str:
+    cause = footprint.subject
+    remedy = footprint.remedy
+    if source.read_bytes > footprint.shared_bytes + footprint.task_bytes:
+        cause = f"Reading one piece of {source.name}"
+        remedy = "store the data in smaller chunks"
+    running = min(worker.threads, len(source.partitions))
+    needed = worker.overhead(footprint) + running * (source.read_bytes + footprint.task_bytes)
     return (
-        f"{cause} {format_size(source.read_bytes + model_bytes)} a thread, and the memory limit leaves "
-        f"{format_size(room)}. Raise --memory-limit or the workers' memory, use fewer workers, or {remedy}."
+        f"{cause} takes about {format_size(needed)} in a worker that has {format_size(worker.memory)}. "
+        f"Raise --memory-limit or the workers' memory, use fewer workers, or {remedy}."
     )

@@ -2,15 +2,19 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+import numpy as np
+
+from daskgmm.engine.allocator import release_free_memory
+from daskgmm.engine.footprint import ROWS_ONLY, Footprint
 from daskgmm.engine.graphs import is_collection
 from daskgmm.engine.on_threads import CollectionPasses, OnProgress, ThreadPasses, reporting
-from daskgmm.engine.plan import Plan, plan_memory
-from daskgmm.engine.tasks import Prepare
-from daskgmm.engine.threads import serial_blas, thread_stream
-from daskgmm.model.block import Block
+from daskgmm.engine.plan import Plan
+from daskgmm.engine.tasks import Prepare, Streamed
+from daskgmm.engine.threads import serial_blas, thread_limit, thread_stream
+from daskgmm.model.block import UNLABELLED, Block
 from daskgmm.sources.source import Partition, Source
 
 if TYPE_CHECKING:
@@ -24,12 +28,14 @@ Result = TypeVar("Result")
 class Reader:
     """Reads a source as often as asked, keeping its blocks in memory if they fit.
 
+    While it is open, the caller's own work runs on no more threads than the plan has room for.
+
     Parameters
     ----------
     client : the cluster to work on, or None for this process's threads.
     prepare : applied to each block as it is read, before it is kept.
     cache : False never keeps blocks, which suits a single pass.
-    extra_bytes : the size of one task's parameters and result, for the memory plan.
+    footprint : what the job holds besides its blocks, for the memory plan.
     """
 
     def __init__(
@@ -39,28 +45,37 @@ class Reader:
         client: "Client | None" = None,
         prepare: Prepare = None,
         cache: bool = True,
-        extra_bytes: int = 0,
+        footprint: Footprint = ROWS_ONLY,
     ) -> None:
         self.source = source
+        self._limits = ExitStack()
         self._passes: ThreadPasses | ClusterPasses
         if client is None:
-            plan = plan_memory(source, extra_bytes=extra_bytes, cache=cache, small=True)
             kind = CollectionPasses if is_collection(source.partitions) else ThreadPasses
-            self._passes = kind(source, plan, prepare)
+            self._passes = kind(source, prepare, footprint, cache)
         else:
             from daskgmm.engine import on_cluster
 
-            self._passes = on_cluster.ClusterPasses(client, source, prepare, extra_bytes, cache)
+            self._passes = on_cluster.ClusterPasses(client, source, prepare, footprint, cache)
 
     def __enter__(self) -> Self:
+        self._limits.enter_context(thread_limit(self.plan.client_threads))
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._limits.close()
         self._passes.close()
 
     @property
     def plan(self) -> Plan:
         return self._passes.plan
+
+    def replan(self, footprint: Footprint) -> None:
+        """Once a pass has shown the size of the job. It may drop the blocks that are kept, or refuse the job."""
+        self._passes.replan(footprint)
+        self._limits.enter_context(thread_limit(self.plan.client_threads))
+        if footprint.large_model:
+            release_free_memory()
 
     def reduce(self, function: Callable[[Block], Result], name: str, on_progress: OnProgress = None) -> Result:
         """The sum of `function` over all blocks: those of a partition in order, and the partitions by `tree_sum`.
@@ -74,6 +89,19 @@ class Reader:
     ) -> list[Result]:
         """`function(index, partition)` of each partition, in order. A lost worker's calls are made again."""
         return self._passes.map(function, name, on_progress)
+
+
+def classes_in_sight(source: Source) -> int:
+    """Those in the first block of the first, middle and last partitions, and at least the two that a classifier has."""
+    if source.in_memory or is_collection(source.partitions):  # The one is soon surveyed, and the other dear to read.
+        return 2
+    count = len(source.partitions)
+    classes: set[Any] = set()
+    for index in {0, count // 2, count - 1}:
+        block = next(Streamed(source.partitions[index], None).read())
+        assert block.labels is not None
+        classes.update(block.classes[code] for code in np.unique(block.labels) if code != UNLABELLED)
+    return max(len(classes), 2)
 
 
 def run_tasks(

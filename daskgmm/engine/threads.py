@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ _DASK_PREFIX = "Dask-Default-Threads"
 _blas_lock = threading.Lock()
 _blas_users = 0
 _blas_limit: Any = None
+_most_threads: ContextVar[int | None] = ContextVar("most_threads", default=None)
 
 
 @cache
@@ -57,6 +59,16 @@ def serial_blas() -> Iterator[None]:
                 _blas_limit.restore_original_limits()
 
 
+@contextmanager
+def thread_limit(count: int) -> Iterator[None]:
+    """This thread runs at most so many items at once, since each takes memory. No result depends on it."""
+    token = _most_threads.set(count if count < CPU_COUNT else None)
+    try:
+        yield
+    finally:
+        _most_threads.reset(token)
+
+
 def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`function` of each item, in order."""
     return list(thread_stream(function, items, ahead=len(items)))
@@ -64,8 +76,9 @@ def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
 
 def thread_stream(function: Callable[[Item], Result], items: Sequence[Item], ahead: int) -> Generator[Result]:
     """`function` of each item, in order, with at most `ahead` results being made or waiting to be taken."""
+    ahead = min(ahead, _most_threads.get() or ahead)
     # Waiting on the pool from inside it could deadlock, and a Dask worker has already shared out the cores.
-    if len(items) == 1 or threading.current_thread().name.startswith((_PREFIX, _DASK_PREFIX)):
+    if min(len(items), ahead) == 1 or threading.current_thread().name.startswith((_PREFIX, _DASK_PREFIX)):
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()

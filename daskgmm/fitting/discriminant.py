@@ -1,6 +1,7 @@
 """Discriminant analysis: the closed-form fit, and shrinkage chosen by cross-validation on the sample."""
 
 import zlib
+from copy import copy
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -25,8 +26,8 @@ from daskgmm.model.mixture import LOG_2PI, Mixture
 from daskgmm.model.objective import Objective, Point
 from daskgmm.model.statistics import Statistics
 
-_FOLDS = 5
-_MOST_ROWS = 30_000  # They measure an accuracy to half a percent.
+FOLDS = 5
+VALIDATION_ROWS = 30_000  # They measure an accuracy to half a percent.
 _COPIES_THE_RULE = 10  # rows for each distinct one
 # Cross-validation tries these, closest together near the ends, where a small change matters most.
 _POOLINGS = (0.0, 0.01, 0.05, 0.2, 0.5, 0.75, 0.9, 0.97, 1.0)
@@ -108,14 +109,14 @@ def _deal(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     distinct, turn = np.unique(labels.astype(np.int64) << 32 | checksums, return_inverse=True)
     if len(distinct) < len(rows) / _COPIES_THE_RULE:
         turn[np.argsort(labels, kind="stable")] = np.arange(len(rows))
-    return np.where(labels < 0, -1, turn % _FOLDS)
+    return np.where(labels < 0, -1, turn % FOLDS)
 
 
 def _folds(shape: Shape, problem: Problem, objective: Objective) -> list[_Fold]:
-    block = problem.sample.head(_MOST_ROWS).block
+    block = problem.sample.head(VALIDATION_ROWS).block
     assert block.labels is not None
     fold_of = _deal(block.rows, block.labels)
-    if not np.isin(np.arange(_FOLDS), fold_of).all():
+    if not np.isin(np.arange(FOLDS), fold_of).all():
         return []
     iterations = effort.LONG_RUN if _whole_fit(shape, problem) is None else 0
 
@@ -124,9 +125,10 @@ def _folds(shape: Shape, problem: Problem, objective: Objective) -> list[_Fold]:
         start = problem.starter(rows.block, shape, objective).within_classes(0, problem.rng(fold))
         tolerance = negligible(start.n_parameters, len(rows))
         trained = run_em(rows.evaluate, rows.evaluate(start), objective, iterations, tolerance).end
-        return _Fold(trained, block.take(np.flatnonzero(fold_of == fold)))
+        bare = copy(trained.mixture)  # Without its cached factors, since all the folds are held at once.
+        return _Fold(replace(trained, mixture=bare), block.take(np.flatnonzero(fold_of == fold)))
 
-    return thread_map(train, range(_FOLDS))
+    return thread_map(train, range(FOLDS))
 
 
 def _judge(fold: _Fold, objective: Objective, n_classes: int) -> tuple[float, np.ndarray]:

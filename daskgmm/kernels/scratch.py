@@ -1,4 +1,4 @@
-"""Each thread's buffers for the tile kernel."""
+"""Each thread's buffers for the tile kernel, and the memory that an E-step takes."""
 
 import math
 import threading
@@ -6,7 +6,31 @@ import threading
 import numpy as np
 
 from daskgmm.kernels.arguments import Scratch
-from daskgmm.kernels.layout import Layout
+from daskgmm.kernels.layout import Layout, round_up
+from daskgmm.model.covariances import Dense
+from daskgmm.model.families import Family
+
+FACTORISED_COPIES = 5  # The parameters, their roots and whiteners, and the kernel's own, exact and rounded.
+_VECTOR_FEATURES = 32  # Features are padded to whole vectors: at most so many float64 values.
+_TILE_ROWS = 256  # Of wide rows, at most.
+_TILE_BUFFERS = 5  # Those that span the features.
+_SHARES_BYTES = 12 << 20  # A tile is cut to keep its responsibilities and their lists under this.
+
+
+def parameter_bytes(family: Family, n_components: int, n_factors: int, n_features: int) -> int:
+    """One copy of a mixture's parameters, or of its statistics, as the kernel lays them out."""
+    means = n_components * round_up(n_features, _VECTOR_FEATURES)
+    if family.form is Dense:
+        return 8 * (means + (1 if family.tied else n_components) * n_features**2)
+    return 8 * (means + n_components * n_features * (1 + n_factors))
+
+
+def scratch_bytes(n_components: int, n_features: int) -> int:
+    """About the most that `scratch_for` holds."""
+    shares = min(
+        8 * _TILE_BUFFERS * _TILE_ROWS * n_components, max(_SHARES_BYTES, 16 * _VECTOR_FEATURES * n_components)
+    )
+    return shares + 8 * _TILE_BUFFERS * _TILE_ROWS * n_features
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

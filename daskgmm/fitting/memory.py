@@ -1,0 +1,82 @@
+"""The memory that a fit takes, counted in copies of its parameters and of its sample."""
+
+from daskgmm.engine.footprint import Footprint, Stage
+from daskgmm.engine.reader import classes_in_sight
+from daskgmm.fitting import effort
+from daskgmm.fitting.discriminant import FOLDS, VALIDATION_ROWS
+from daskgmm.fitting.settings import Settings, Shape
+from daskgmm.fitting.survey.tally import CLASS_ROWS, Survey
+from daskgmm.kernels.scratch import FACTORISED_COPIES, parameter_bytes, scratch_bytes
+from daskgmm.model.covariances import Diagonal
+from daskgmm.sources.source import Source
+from daskgmm.text import counted
+
+# Copies of a mixture's parameters, or of its statistics, which are as large. Traced in test_footprint.py.
+_SUMS = 5  # A thread's statistics, as the kernel leaves them and while partial sums are added.
+_TRACK = 11  # An accepted mixture and a proposal, each factorised, and their statistics.
+_STEP = 14  # An M-step's temporaries, and the mixture that it makes.
+_ACCELERATED = 30  # Those, an extrapolated mixture, and Anderson's memory.
+_SEARCH = 56  # Those, or three ways to split every component, beside the best mixture so far.
+_DIAGONAL_SEARCH = 36  # With no matrices to factorise.
+_FOLD = 2  # A fold of cross-validation keeps a bare mixture and its statistics.
+_TALLIES = 6  # The survey's partial sums, of each class's moments and rows.
+# Copies of rows.
+_START_ROWS = 4  # Of those that a start is made from, in float64: centred, whitened, scaled and restored.
+_SAMPLE_ROWS = 2  # Of the sample: joined by the worst rows, and sorted by component.
+_ROW_EXTRAS = 48  # Bytes: a row's position, weight and label, and its scores and owner in a search.
+
+
+def fit_footprint(source: Source, settings: Settings, survey: Survey | None = None) -> Footprint:
+    """Until there is a survey, the classes are those of a few blocks, and rows are taken to be complete."""
+    n_features = len(source.features)
+    n_rows = survey.n_rows if survey else source.n_rows
+    n_classes = 0 if not source.labelled else len(survey.classes) if survey else classes_in_sight(source)
+    asked = settings.shapes(n_features)
+    shapes = [shape._replace(n_components=shape.n_components * max(n_classes, 1)) for shape in asked]
+    sizes = [parameter_bytes(*shape, n_features) for shape in shapes]
+    row_bytes = n_features * source.dtype.itemsize + _ROW_EXTRAS
+    n_sampled = min(n_rows, effort.sample_size(settings, n_features))
+    sample = n_sampled * row_bytes
+    n_starts = settings.n_init or 1
+    proposals = n_starts * sum(sizes)
+    scratch = max(scratch_bytes(shape.n_components, n_features) for shape in shapes)
+
+    def run(shape: Shape, size: int) -> int:
+        """From a candidate's first start to its last step."""
+        n_searched = min(n_sampled, effort.search_rows(shape, n_features))
+        copies = _STEP if settings.algorithm == "em" else _ACCELERATED
+        if settings.algorithm == "auto" and settings.searches and shape.n_components > max(n_classes, 1):
+            finalists = effort.affordable_starts(shape, n_features, n_searched, n_rows, len(shapes))
+            copies = finalists + (_DIAGONAL_SEARCH if shape.family.form is Diagonal else _SEARCH)
+        return copies * size + max(_START_ROWS * 8 * n_features * n_searched, _SAMPLE_ROWS * sample)
+
+    runs = tuple(map(run, shapes, sizes)) * n_starts
+    resident = sample + _TRACK * proposals
+    # When the sample holds every row, its threads do each pass, for all the candidates at once.
+    sums = scratch + _SUMS * (proposals if n_sampled == n_rows else max(sizes))
+    stages = [Stage(0, runs, sums)]
+    if n_classes:
+        tally = sizes[0] + min(n_rows, CLASS_ROWS * shapes[0].n_components) * row_bytes
+        n_validated = min(n_sampled, VALIDATION_ROWS)
+        complete = survey.class_moments is not None if survey else not settings.unlabeled_weight
+        closed_form = complete and asked[0].n_components == 1 and not asked[0].n_factors
+        fold = (_STEP if closed_form else _ACCELERATED) * sizes[0] + _START_ROWS * 8 * n_features * n_validated
+        if closed_form:
+            resident = sample
+            stages = [Stage(_TRACK * sizes[0] + _SAMPLE_ROWS * sample, (), scratch)]
+        resident += tally
+        stages.append(Stage(_SAMPLE_ROWS * sample + _TALLIES * tally, (), _TALLIES * tally // 2))
+        stages.append(Stage(FOLDS * _FOLD * sizes[0], (fold,) * FOLDS, scratch))
+    task = scratch + _SUMS * proposals
+    words = _in_words(settings, shapes[sizes.index(max(sizes))], n_classes, n_features)
+    return Footprint(FACTORISED_COPIES * proposals, task, resident, tuple(stages), *words)
+
+
+def _in_words(settings: Settings, largest: Shape, n_classes: int, n_features: int) -> tuple[str, str]:
+    """What is being fitted, and what would take less."""
+    subject = f"Fitting {counted(largest.n_components, f'{largest.family.name} component')}"
+    subject += f" for {counted(n_classes, 'class')}" * bool(n_classes) + f" to {counted(n_features, 'feature')}"
+    fewer = ["classes" if n_classes and settings.components == (1,) else "components", "columns"]
+    fewer += ["candidates"] * (len(settings.shapes(n_features)) > 1) + ["starts"] * ((settings.n_init or 1) > 1)
+    lighter = ", or --covariance diag or factor" if largest.family.name in ("full", "tied") else ""
+    return subject, f"use fewer {' or '.join(fewer)}{lighter}"
