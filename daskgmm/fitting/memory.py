@@ -55,6 +55,7 @@ def fit_footprint(source: Source, settings: Settings, survey: Survey | None = No
     # When the sample holds every row, its threads do each pass, for all the candidates at once.
     sums = scratch + _SUMS * (proposals if n_sampled == n_rows else max(sizes))
     stages = [Stage(0, runs, sums)]
+    task = scratch + _SUMS * proposals
     if n_classes:
         tally = sizes[0] + min(n_rows, CLASS_ROWS * shapes[0].n_components) * row_bytes
         n_validated = min(n_sampled, VALIDATION_ROWS)
@@ -62,12 +63,12 @@ def fit_footprint(source: Source, settings: Settings, survey: Survey | None = No
         closed_form = complete and asked[0].n_components == 1 and not asked[0].n_factors
         fold = (_STEP if closed_form else _ACCELERATED) * sizes[0] + _START_ROWS * 8 * n_features * n_validated
         if closed_form:
+            task = 0 if survey else task  # The survey is its only pass.
             resident = sample
             stages = [Stage(_TRACK * sizes[0] + _SAMPLE_ROWS * sample, (), scratch)]
         resident += tally
         stages.append(Stage(_SAMPLE_ROWS * sample + _TALLIES * tally, (), _TALLIES * tally // 2))
         stages.append(Stage(FOLDS * _FOLD * sizes[0], (fold,) * FOLDS, scratch))
-    task = scratch + _SUMS * proposals
     words = _in_words(settings, shapes[sizes.index(max(sizes))], n_classes, n_features)
     return Footprint(FACTORISED_COPIES * proposals, task, resident, tuple(stages), *words)
 
