@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from daskgmm.engine.allocator import release_free_memory
-from daskgmm.engine.footprint import ROWS_ONLY, Footprint
+from daskgmm.engine.footprint import MB, ROWS_ONLY, Footprint
 from daskgmm.engine.graphs import is_collection
 from daskgmm.engine.on_threads import CollectionPasses, OnProgress, ThreadPasses, reporting
 from daskgmm.engine.plan import Plan
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from daskgmm.engine.on_cluster import ClusterPasses
 
 Result = TypeVar("Result")
+
+_WORTH_RELEASING = 50 * MB  # A smaller job leaves little behind, and would notice the time that it takes.
 
 
 class Reader:
@@ -74,7 +76,7 @@ class Reader:
         """Once a pass has shown the size of the job. It may drop the blocks that are kept, or refuse the job."""
         self._passes.replan(footprint)
         self._limits.enter_context(thread_limit(self.plan.client_threads))
-        if footprint.large_model:
+        if footprint.shared_bytes + footprint.resident_bytes > _WORTH_RELEASING:
             release_free_memory()
 
     def reduce(self, function: Callable[[Block], Result], name: str, on_progress: OnProgress = None) -> Result:

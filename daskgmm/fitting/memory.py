@@ -22,7 +22,7 @@ _FOLD = 2  # A fold of cross-validation keeps a bare mixture and its statistics.
 _TALLIES = 6  # The survey's partial sums, of each class's moments and rows.
 # Copies of rows.
 _START_ROWS = 4  # Of those that a start is made from, in float64: centred, whitened, scaled and restored.
-_SAMPLE_ROWS = 2  # Of the sample: joined by the worst rows, and sorted by component.
+_SAMPLE_ROWS = 3  # Of the sample: joined by the worst rows, sorted by component, and centred on each.
 _ROW_EXTRAS = 48  # Bytes: a row's position, weight and label, and its scores and owner in a search.
 
 
