@@ -13,6 +13,7 @@ from daskgmm.commands.common import say
 from daskgmm.engine.allocator import unmap_large_arrays
 from daskgmm.engine.footprint import CLIENT_BYTES, Footprint
 from daskgmm.engine.plan import LIMIT_SETTING, format_size, limit_in_bytes, require_room
+from daskgmm.engine.threads import serial_blas
 from daskgmm.fitting.settings import Shape
 from daskgmm.kernels.scratch import FACTORISED_COPIES, parameter_bytes, scratch_bytes
 from daskgmm.model.fitted import FittedModel
@@ -33,9 +34,11 @@ def load_within_limit(args: argparse.Namespace) -> FittedModel:
     """The model, unless its file alone shows that it cannot fit: loading it would already pass the limit."""
     footprint = _footprint(stored_bytes(args.model))
     if footprint.waiting_bytes > CLIENT_BYTES:
-        require_room(footprint, footprint.waiting_bytes, limit_in_bytes(args.memory_limit))
+        working = 0 if runs_elsewhere(args) else footprint.task_bytes
+        require_room(footprint, footprint.waiting_bytes + working, limit_in_bytes(args.memory_limit))
         unmap_large_arrays()
-    return load_model(args.model)
+    with serial_blas():  # As a worker would factorise it. On a busy machine BLAS's threads also wait on each other.
+        return load_model(args.model)
 
 
 def _footprint(model_bytes: int, scratch: int = 0, sent: bool = False) -> Footprint:

@@ -122,7 +122,7 @@ def test_a_model_too_large_to_use_is_refused_before_it_is_loaded(tmp_path, capsy
     arguments = [*command.format(tmp_path).split(), "-o", str(tmp_path / "out.parquet"), "--memory-limit"]
     with monkeypatch.context() as patch:
         patch.delattr(writing, "load_model")
-        assert main([*arguments, "560MB"]) == 2
-    assert main([*arguments, "650MB"]) == 2  # It loads, and leaves no room for a thread to write in.
+        assert main([*arguments, "650MB"]) == 2
+    assert main([*arguments, "1200MB", "--workers", "1"]) == 2  # It loads, but a worker's copy would not fit.
     assert capsys.readouterr().err.count("Using a model of 46") == 2
     assert main([*arguments, "1GB"]) == 0
