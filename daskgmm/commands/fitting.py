@@ -15,7 +15,8 @@ from daskgmm.commands.cluster import Work, open_client
 from daskgmm.commands.common import data_options, say
 from daskgmm.commands.dry_run import print_dry_run
 from daskgmm.errors import InputError
-from daskgmm.fitting.fit import fit, refuse_early, task_bytes
+from daskgmm.fitting.fit import fit, refuse_early
+from daskgmm.fitting.memory import fit_footprint
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.settings import Settings, start_from_model
 from daskgmm.kernels.devices import require_device
@@ -114,7 +115,7 @@ def _fit(args: argparse.Namespace, source: Source, settings: Settings, folder: R
     if resume is not None:
         say(args, f"Resuming {folder} after pass {resume.passes}.")
     with (
-        open_client(args, Work(source, task_bytes(source, settings))) as client,
+        open_client(args, Work(source, fit_footprint(source, settings))) as client,
         checkpoint,
         watch(source, client, show=not args.quiet) as watchers,
     ):

@@ -42,24 +42,23 @@ def build_parser() -> Parser:
 
 
 def predict(args: argparse.Namespace) -> None:
-    from daskgmm.commands.writing import write
+    from daskgmm.commands.writing import load_within_limit, write
     from daskgmm.inference.scoring import Scorer
     from daskgmm.kernels.devices import require_device
     from daskgmm.kernels.estep import warm_up
     from daskgmm.sources.opening import open_for_model
     from daskgmm.storage.destination import Destination
-    from daskgmm.storage.model_file import load_model
     from daskgmm.storage.predictions import plan_predictions
 
     require_device(args.device)
-    destination, model = Destination(args.output, args.overwrite, args.data), load_model(args.model)
+    destination, model = Destination(args.output, args.overwrite, args.data), load_within_limit(args)
     scorer = Scorer(model, True, args.probabilities, args.anomaly_rate, args.impute, args.device)
     source = open_for_model(args.data, model.features, keep=args.keep, **data_options(args))
     destination.protect(source.dataset.paths)
     for notice in source.notices:
         say(args, notice)
     warm_up(source.dtype)
-    write(args, *plan_predictions(source, model, scorer, destination.format), destination, "predict")
+    write(args, model.mixture, *plan_predictions(source, model, scorer, destination.format), destination, "predict")
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -67,7 +67,7 @@ def run_fit(source: Source, settings: Settings, show_every: int, checkpoint: Loc
         outcome = fit(source, settings, client=client, listeners=listeners, resume=resume)
     if checkpoint is not None:
         Checkpoint.remove(checkpoint)
-    for text in (*source.notices, *outcome.warnings):
+    for text in (*source.notices, *outcome.state.survey.notices, *outcome.warnings):
         warnings.warn(text, ConvergenceWarning if text in not_converged(outcome.track) else UserWarning, stacklevel=4)
     return outcome
 

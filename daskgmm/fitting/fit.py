@@ -12,6 +12,7 @@ from daskgmm.fitting.em.passes import Passes
 from daskgmm.fitting.em.tracks import run_tracks
 from daskgmm.fitting.events import Event, Listener, Notice, PhaseStarted, Progress, StateReached
 from daskgmm.fitting.init.first import collapse_error, first_tracks
+from daskgmm.fitting.memory import fit_footprint
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import leader
@@ -22,7 +23,7 @@ from daskgmm.fitting.survey.sampling import HELD_OUT_ONE_IN, MARGIN, first_share
 from daskgmm.fitting.survey.tally import Survey, Surveyor, conclude
 from daskgmm.kernels.devices import describe_path, require_device
 from daskgmm.kernels.estep import warm_up
-from daskgmm.model.covariances import Dense, SingularCovariance
+from daskgmm.model.covariances import SingularCovariance
 from daskgmm.sources.source import Source
 from daskgmm.text import counted
 
@@ -33,15 +34,6 @@ if TYPE_CHECKING:
 def fits_in_sample(source: Source, settings: Settings) -> bool:
     """Whether one read is sure to be enough."""
     return source.n_rows <= effort.sample_size(settings, len(source.features))
-
-
-def task_bytes(source: Source, settings: Settings) -> int:
-    """The size of one task's parameters and statistics, for the memory plan."""
-    n_features, total = len(source.features), 0
-    for family, n_components, n_factors in settings.shapes(n_features):
-        spread = n_features if family.form is Dense else 1 + 2 * n_factors
-        total += 8 * n_features * (3 * n_components + 2 * (1 if family.tied else n_components) * spread)
-    return total * (settings.n_init or 1)
 
 
 def fit(
@@ -63,13 +55,15 @@ def fit(
     if client is not None:
         warm_up(source.dtype)
     cleaner = Cleaner(source.features.names, settings.missing, settings.unlabeled_weight)
-    cache, extra_bytes = not fits_in_sample(source, settings), task_bytes(source, settings)
-    with serial_blas(), Reader(source, client=client, prepare=cleaner, cache=cache, extra_bytes=extra_bytes) as reader:
+    cache = not fits_in_sample(source, settings)
+    footprint = fit_footprint(source, settings)
+    with serial_blas(), Reader(source, client=client, prepare=cleaner, cache=cache, footprint=footprint) as reader:
         passes = Passes(reader, emit, source.opening_passes if resume is None else resume.passes)
         if (state := resume) is None:
             emit(PhaseStarted("survey"))
             state = FitState(_survey(source, settings, passes), passes.count)
             emit(StateReached(state))
+        reader.replan(fit_footprint(source, settings, state.survey))  # Only now are the rows and classes known.
         survey, shapes = state.survey, settings.shapes(len(source.features))
         problem = Problem(settings, survey, source.weighting, settings.criterion == "heldout" and len(shapes) > 1)
         if path := describe_path(
@@ -127,10 +121,10 @@ def _survey(source: Source, settings: Settings, passes: Passes) -> Survey:
     size, start = effort.sample_size(settings, len(features)), settings.start.features if settings.start else None
     share, weighted = first_share(source, settings, size), is_weighted(source, settings)
     surveyor = Surveyor(features, shapes[0], settings.seed, size, share, weighted)
-    survey = conclude(passes.read(surveyor, "survey"), features, shapes[0], start)
+    survey = conclude(passes.read(surveyor, "survey"), features, start)
     if len(survey.sample) < min(survey.n_rows, size / 2):  # Far more rows were left out than was allowed for.
         surveyor = replace(surveyor, share=MARGIN * size / survey.n_rows)
-        survey = conclude(passes.read(surveyor, "survey"), features, shapes[0], start)
+        survey = conclude(passes.read(surveyor, "survey"), features, start)
     if survey.n_rows < min(settings.components):
         raise _too_few_rows(survey.n_rows, settings)
     if source.labelled and len(survey.classes) < 2:

@@ -98,6 +98,7 @@ class Outcome:
             "source": self.source.name,
             "n_rows": survey.n_rows,
             "n_skipped": survey.n_skipped,
+            "skipped": survey.skipped,
             "n_incomplete": survey.n_incomplete,
             "effective_rows": self.problem.effective_rows,
             "n_features": mixture.n_features,

@@ -51,12 +51,16 @@ def checked_mixture(mixture: Mixture) -> Mixture:
     return Mixture(family, checked_weights(mixture.weights, n_components), means, covariance, mixture.owners)
 
 
+def _is_symmetric(matrix: np.ndarray) -> bool:
+    return bool((np.abs(matrix - matrix.T) < 1e-4 * Dense(matrix[None]).units()[0]).all())
+
+
 def _require_positive_definite(name: str, spread: Dense | Diagonal | LowRank) -> None:
     try:
         sound = np.isfinite(spread.log_determinants).all()
     except SingularCovariance:
         sound = False
     if sound and isinstance(spread, Dense):
-        sound = (np.abs(spread.matrices - spread.matrices.transpose(0, 2, 1)) < 1e-4 * spread.units()[0]).all()
+        sound = all(_is_symmetric(matrix) for matrix in spread.matrices)
     if not sound:
         raise InputError(f"The parameter '{name}' should be symmetric and positive-definite.")

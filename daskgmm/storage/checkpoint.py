@@ -41,7 +41,7 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "agreement": (Agreement, "starts finalists agreeing spread"),
     "survey": (
         Survey,
-        "features n_rows n_skipped n_incomplete weight squared_weight low high log_jacobian sample classes "
+        "features n_rows skipped n_incomplete weight squared_weight low high log_jacobian sample classes "
         "class_rows class_moments",
     ),
     "statistics": (Statistics, "anchor mass first second latent"),
@@ -98,12 +98,16 @@ def _decode(stored: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def _from_format_1(stored: Any) -> Any:
-    """Format 1 named records by their classes, kept a regularizer with each run, and had no squared weights."""
+    """Format 1 named records by their classes, kept a regularizer with each run, and knew less of the survey."""
     match stored:
         case {"type": name, "fields": fields}:
-            fields = {key: _from_format_1(value) for key, value in fields.items() if key != "regularizer"}
+            fields = {
+                key: _from_format_1(value) for key, value in fields.items() if key not in ("regularizer", "skipped")
+            }
             if name == "Survey":  # As if the weights were even, which is what that fit assumed.
                 fields["squared_weight"] = fields["weight"] ** 2 / fields["n_rows"]
+                count = fields.pop("n_skipped")
+                fields["skipped"] = {"dict": {"unrecorded": count} if count else {}}
             if name == "Track":
                 fields["gains"] = {"tuple": np.diff(fields["history"]["tuple"]).tolist()}
             return {"record": "run" if name == "Track" else name.lower(), "fields": fields}

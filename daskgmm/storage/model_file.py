@@ -55,6 +55,15 @@ def load_model(path: Location) -> FittedModel:
         raise InputError(f"{name} is not a whole daskgmm model ({error}). Save or fit it again.") from None
 
 
+def stored_bytes(path: Location) -> int:
+    """The size of a model file, or of a run folder's; 0 if that cannot be told, which loading will explain."""
+    filesystem, location = locate(path)
+    try:
+        return filesystem.size(f"{location}/{MODEL_NAME}" if filesystem.isdir(location) else location) or 0
+    except OSError:
+        return 0
+
+
 def _model_from(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> FittedModel:
     family, means = family_named(str(arrays["covariance_type"])), arrays["means"]
     covariance: Covariance

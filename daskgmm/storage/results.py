@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from daskgmm.engine.footprint import ROWS_ONLY, Footprint
 from daskgmm.engine.reader import Reader
 from daskgmm.inference.domain import outside_notice
 from daskgmm.sources.source import Source
@@ -22,6 +23,7 @@ def write_results(
     *,
     tiled: bool = False,
     client: Any = None,
+    footprint: Footprint = ROWS_ONLY,
     on_progress: Callable[[int], None] | None = None,
     notify: Callable[[str], None] | None = None,
 ) -> int:
@@ -30,7 +32,7 @@ def write_results(
     `tiled` puts a Zarr output on the source's cells, one chunk for each partition; they must all have one shape,
     but for those at the far edges.
     """
-    with destination.staged() as stage, Reader(source, client=client, cache=False) as reader:
+    with destination.staged() as stage, Reader(source, client=client, cache=False, footprint=footprint) as reader:
 
         def each(function: Any) -> list[Any]:
             results = reader.map(partial(columns.counting, function), task, on_progress)

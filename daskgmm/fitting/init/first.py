@@ -1,6 +1,7 @@
 """Where each candidate's run of EM begins."""
 
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -37,7 +38,8 @@ def first_tracks(shape: Shape, problem: Problem, n_candidates: int) -> tuple[lis
     for index in range(count if shape.n_components > 1 else 1):
         search = Search(rows, problem, problem.rng(shape.n_components, index, 2))
         with suppress(SingularCovariance):
-            finalists.append(_searched(search, starter, index))
+            merit, mixture = _searched(search, starter, index)
+            finalists.append(Found(merit, copy(mixture)))  # Without its cached factors.
             merits = np.array([found.merit for found in finalists])
             agreeing = int((merits >= merits.max() - search.indistinguishable(finalists[0].mixture)).sum())
             agreement = Agreement(index + 1, len(merits), agreeing, float(np.ptp(merits)))

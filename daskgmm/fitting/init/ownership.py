@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskgmm.engine.threads import thread_map
+from daskgmm.engine.threads import thread_stream
 from daskgmm.fitting import effort
 from daskgmm.fitting.rows import Rows
 from daskgmm.kernels.estep import expect
@@ -13,6 +13,8 @@ from daskgmm.kernels.ownership import share_out
 from daskgmm.kernels.result import LOG_JOINT
 from daskgmm.model.block import Block
 from daskgmm.model.mixture import Mixture
+
+_AHEAD = 64  # Pieces whose sums wait to be added. All of them together would grow as K squared.
 
 
 class Ownership(NamedTuple):
@@ -48,7 +50,7 @@ def ownership(mixture: Mixture, rows: Rows, rng: np.random.Generator) -> Ownersh
         share_out(_log_joint(rows.block.take(part), mixture), weights[part], draws[part], partners, owners[part], sums)
         return sums
 
-    losses, overlaps = np.sum(thread_map(share, range(0, len(rows), size)), axis=0)
+    losses, overlaps = sum(thread_stream(share, range(0, len(rows), size), _AHEAD), np.zeros((2, count)))
     regained = -np.log(np.maximum(1 - mixture.weights, np.spacing(1.0)))  # The others' weights would grow.
     return Ownership(owners, rows.row_shares(mixture, owners), partners, losses - regained, overlaps)
 

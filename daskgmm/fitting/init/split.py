@@ -1,5 +1,6 @@
 """Try splitting every component in two, on its own rows alone, which costs two densities a row whatever K is."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -69,7 +70,7 @@ def try_splits(
         shares = groups.rows.row_shares(children, result.components)
         optimism = (children.weights * judge.optimism(children, shares)).reshape(-1, 2).sum(1)
         optimism -= baseline.weights * judge.optimism(baseline, owned.shares)
-        trials.append(children)
+        trials.append(copy(children))  # Without their cached factors, which are three times as large.
         gains.append(np.nan_to_num(groups.totals(result.scores - scores) - optimism, nan=-np.inf))
         noises.append(mixture.parameters_a_component * shares.reshape(-1, 2).min(1))
     cuts = np.argmax(gains, axis=0)
