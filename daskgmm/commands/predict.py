@@ -59,18 +59,17 @@ def build_parser() -> Parser:
 
 
 def predict(args: argparse.Namespace) -> None:
-    from daskgmm.commands.writing import write
+    from daskgmm.commands.writing import load_within_limit, write
     from daskgmm.inference.clusters import chosen_clusters
     from daskgmm.inference.scoring import Scorer
     from daskgmm.kernels.devices import require_device
     from daskgmm.kernels.estep import warm_up
     from daskgmm.sources.opening import open_for_model
     from daskgmm.storage.destination import Destination
-    from daskgmm.storage.model_file import load_model
     from daskgmm.storage.predictions import plan_predictions
 
     require_device(args.device)
-    destination, model = Destination(args.output, args.overwrite, args.data), load_model(args.model)
+    destination, model = Destination(args.output, args.overwrite, args.data), load_within_limit(args)
     if args.clusters is not None:
         if model.classes:
             raise InputError("This model is a classifier, so its classes are its groups. Leave out --clusters.")
@@ -84,7 +83,7 @@ def predict(args: argparse.Namespace) -> None:
     source, columns, tiled = plan_predictions(source, model, scorer, destination.format)
     for notice in columns.notices:
         say(args, notice)
-    write(args, source, columns, tiled, destination, "predict")
+    write(args, model.mixture, source, columns, tiled, destination, "predict")
 
 
 def main(argv: list[str] | None = None) -> int:

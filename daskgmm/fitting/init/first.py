@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -45,7 +46,8 @@ def first_tracks(
     for index in range(count if shape.n_components > 1 else 1):
         search = Search(rows, problem, problem.rng(shape.n_components, index, 2))
         with suppress(SingularCovariance):
-            finalists.append(_searched(search, starter, index, near))
+            found = _searched(search, starter, index, near)
+            finalists.append(found._replace(mixture=copy(found.mixture)))  # Without its cached factors.
             merits = np.array([found.merit for found in finalists])
             agreeing = int((merits >= merits.max() - search.indistinguishable(finalists[0].mixture)).sum())
             agreement = Agreement(index + 1, len(merits), agreeing, float(np.ptp(merits)))
