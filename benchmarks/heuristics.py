@@ -7,19 +7,18 @@ import argparse
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
-from unittest.mock import Mock, patch
+from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks.dirty import Result, measure, prepare
 from daskgmm.fitting import effort
 from daskgmm.fitting.em import anderson, corrected, steps
-from daskgmm.fitting.init import first, prune, search, split, starts
+from daskgmm.fitting.init import first, search, split, starts
 from daskgmm.fitting.rows import Rows
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted
 from daskgmm.model import overfitting
-from daskgmm.model.covariances import SingularCovariance
 
 Switch = Callable[[], AbstractContextManager[Any]]
 NOTABLE = 0.003  # log-likelihood per row
@@ -52,18 +51,8 @@ def likeliest(owned: Any, mixture: Any, rows: Rows, _: Any) -> Any:
     return owned._replace(owners=expect(rows.block, mixture, Wanted(components=True)).components.astype(np.intp))
 
 
-def only_removing(prunings: prune.Prunings, mixture: Any, owned: Any, *_: Any) -> prune.Prunings:
-    return prunings._replace(
-        costs=np.where(prunings.costs < np.inf, owned.removal_costs, np.inf), merging=owned.shares < 0
-    )
-
-
-def only_merging(mixture: Any, owned: Any, *rest: Any) -> tuple[Any, ...]:
-    return mixture, owned._replace(removal_costs=owned.removal_costs + np.inf), *rest
-
-
 SWITCHES: dict[str, Switch] = {
-    "growth from one component": setting(search.Search, "grow", Mock(side_effect=SingularCovariance)),
+    "growth from one component": setting(first, "grown_or_fresh", lambda search, fresh, _: search.settle(fresh, 3)),
     "split and prune": setting(search.Search, "overgrown", lambda *_: None),
     "splits that are not known to pay": before(
         search.Search, "overgrown", lambda self, mixture, _: (self, mixture, False)
@@ -75,8 +64,6 @@ SWITCHES: dict[str, Switch] = {
     "the cut along the tail's axis": without_cut(2),
     "children's share of the parent": setting(split, "_PARENT_ROWS", 1e-3),
     "drawn owners": after(search, "ownership", likeliest),
-    "merging": after(search, "try_pruning", only_removing),
-    "removing": before(search, "try_pruning", only_merging),
     "the weak prior": after(overfitting, "_prior_rows", lambda rows, *_: 0 * rows),
     "spreading rounded values": after(
         overfitting.Overfitting, "of", lambda judge, *_: judge._replace(rounding=np.zeros(1))
@@ -88,7 +75,6 @@ SWITCHES: dict[str, Switch] = {
     "settling on the sample": setting(
         first, "_on_whole_sample", lambda found, *_: max(found, key=first._merit).mixture
     ),
-    "pooling in starts": setting(starts, "_POOLING", 0),
     **{f"the start {recipe}": without_start(index) for index, recipe in enumerate(starts._VARIED)},
     "Anderson acceleration": setting(anderson.Anderson, "beyond", lambda *_: None),
     "Anderson's backing off": setting(anderson.Anderson, "_adapt", lambda *_: None),

@@ -167,7 +167,8 @@ def _candidates(largest: list[Shape], problem: Problem) -> tuple[dict[Shape, Mix
         if any(rung.trails(other) for other in bests):
             dropped.append(Track((rung.mixture,), status=DROPPED))
             continue
+        starts = effort.affordable_starts(Shape.of(rung.mixture), rung.mixture.n_features, effort.SEARCH_ROWS, 0, 1)
         for count in range(1, shape.n_components + 1):
-            if abs(count - rung.mixture.n_components) <= effort.NEIGHBOURS:
+            if abs(count - rung.mixture.n_components) <= min(starts, effort.NEIGHBOURS):
                 near[shape._replace(n_components=count)] = rung.mixture
     return near, tuple(dropped)

@@ -12,9 +12,9 @@ _NEGLIGIBLE = -12.0  # Log-odds against a row's likeliest component.
 
 @kernel
 def share_out(
-    log_joint: ndarray, weights: ndarray, draws: ndarray, partners: ndarray, owners: ndarray, sums: ndarray
+    log_joint: ndarray, weights: ndarray, draws: ndarray, partners: ndarray, owners: ndarray, overlaps: ndarray
 ) -> None:
-    """Draw each row's owner by its responsibilities r, and add up what each component is worth.
+    """Draw each row's owner by its responsibilities r, and add up how far each component overlaps its partner.
 
     Parameters
     ----------
@@ -22,7 +22,7 @@ def share_out(
     weights, draws : (n,), the rows' weights and uniform numbers.
     partners : (K,), the component that each would be merged with.
     owners : (n,), written.
-    sums : (2, K), added to: -Σ w log(1 - r), and Σ w (r + r') H(r / (r + r')) with r' the partner's and H the entropy.
+    overlaps : (K,), added to: Σ w (r + r') H(r / (r + r')) with r' the partner's and H the entropy.
     """
     for i in range(len(log_joint)):
         row = log_joint[i]
@@ -36,7 +36,6 @@ def share_out(
                     best = k
         owners[i] = best
         if not second - top > _NEGLIGIBLE:
-            sums[0, best] += weights[i] * (top - second)
             continue
         total = 0.0
         for k in range(len(row)):
@@ -49,8 +48,7 @@ def share_out(
                 if left >= 0:
                     owners[i] = k
                 left -= own
-                sums[0, k] -= weights[i] * math.log(1 - own / total)
                 other = row[partners[k]]
                 if other > 0:
                     entropy = own * math.log(1 + other / own) + other * math.log(1 + own / other)
-                    sums[1, k] += weights[i] * entropy / total
+                    overlaps[k] += weights[i] * entropy / total

@@ -88,24 +88,30 @@ def _start(starter: Starter, problem: Problem, index: int) -> Mixture:
 
 def _searched(search: Search, starter: Starter, index: int, near: Mixture | None) -> Found:
     problem = search.problem
+    count = starter.shape.n_components
+    if not problem.settings.searches or count == 1:
+        return search.settle(_start(starter, problem, index), effort.INNER_RUN)
+    if index == 0 and near is not None:  # It has been through a search already.
+        return search.resize(near, np.array([count]))
     start = _start(starter, problem, index)
-    if not problem.settings.searches or starter.shape.n_components == 1:
-        return search.settle(start, effort.INNER_RUN)
     if index == 0:
-        start = grown_or_fresh(search, start, near or _start(starter.resized(1), problem, 0))
+        start = grown_or_fresh(search, start, _start(starter.resized(1), problem, 0)).mixture
     return search.rearrange(search.settle(start, effort.LONG_RUN), exploring=True)
 
 
-def grown_or_fresh(search: Search, fresh: Mixture, other: Mixture) -> Mixture:
-    """The better of a k-means start, and the `other` mixture grown or pruned to its size.
+def grown_or_fresh(search: Search, fresh: Mixture, smaller: Mixture) -> Found:
+    """The better of a k-means start, and a smaller mixture grown to its size.
 
     k-means spends its centres on outliers. Growth is slow to part dozens of clusters that one component covers.
     """
-    sizes = np.bincount(fresh.classes)
+    found = []
     with suppress(SingularCovariance):
-        resized = search.grow(other, sizes) if other.n_components < fresh.n_components else search.prune(other, sizes)
-        return max((search.settle(each, effort.SHORT_RUN) for each in (resized, fresh)), key=_merit).mixture
-    return fresh
+        found.append(search.resize(smaller, np.bincount(fresh.classes)))
+    with suppress(SingularCovariance):
+        found.append(search.settle(fresh, effort.SHORT_RUN))
+    if not found:
+        raise SingularCovariance
+    return max(found, key=_merit)
 
 
 def _regrouping(finalists: list[Found], rows: Rows) -> Iterator[str]:
@@ -127,9 +133,7 @@ def _on_whole_sample(finalists: list[Found], searched: Rows, problem: Problem) -
     if len(problem.training) <= len(searched):
         return leaders[0]
     search = Search(problem.training, problem, problem.rng(leaders[0].n_components, 0, 1))
-    if len(leaders) > 1:
-        leaders = [max((search.settle(mixture, effort.SHORT_RUN) for mixture in leaders), key=_merit).mixture]
-    mixture = search.settle(leaders[0], effort.LONG_RUN).mixture
+    mixture = max((search.settle(each, effort.SHORT_RUN) for each in leaders), key=_merit).mixture
     if problem.settings.searches and problem.survey.holds_every_row:  # Otherwise the first pass does this.
         return improved(mixture, search.rows, problem, search.rng) or mixture
     return mixture

@@ -72,18 +72,19 @@ class _Ladder:
         mixture = self._rungs[-1].mixture
         count = min(int(np.ceil(_UP * mixture.n_components)), self._most)
         try:
-            start = grown_or_fresh(search, self._starter.resized(count).varied(0, search.rng), mixture)
-            self._rungs.append(_rung(search.rearrange(search.settle(start, effort.SHORT_RUN), exploring=False), search))
+            found = grown_or_fresh(search, self._starter.resized(count).varied(0, search.rng), mixture)
+            self._rungs.append(_rung(found, search))
         except SingularCovariance:
             self._most = mixture.n_components
 
     def descend(self) -> None:
         """In small steps from the rung above the best, until they lose."""
-        descent = self._rungs[: self._rungs.index(self.best) + 2][-1:]
+        search = self._search
+        above = self._rungs[: self._rungs.index(self.best) + 2][-1].mixture
+        descent = [_rung(search.rearrange(search.settle(above, 1), exploring=False), search)]
         while (count := int(_DOWN * descent[-1].mixture.n_components)) and _improving(descent):
-            pruned = self._search.prune(descent[-1].mixture, np.array([count]))
-            descent.append(_rung(self._search.settle(pruned, effort.SHORT_RUN), self._search))
-            self._rungs.append(descent[-1])
+            descent.append(_rung(search.resize(descent[-1].mixture, np.array([count])), search))
+        self._rungs += descent
 
 
 def _improving(rungs: list[Rung]) -> bool:

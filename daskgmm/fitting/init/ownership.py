@@ -1,4 +1,4 @@
-"""Which rows each component owns, and what the mixture would lose without it."""
+"""Which rows each component owns, and which other component it overlaps."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,21 +24,19 @@ class Ownership(NamedTuple):
     owners : (n,) drawn by the responsibilities. The likeliest would cut off tails, which splits would then fit.
     shares : (K,) the share of all the weight in a typical row of each component.
     partners : (K,) the other component of its class that best explains its mean, or itself if there is none.
-    removal_costs : (K,) the log-likelihood per row that would be lost with it, were nothing refitted.
     overlaps : (K,) the entropy per row of the choice between it and its partner.
     """
 
     owners: np.ndarray
     shares: np.ndarray
     partners: np.ndarray
-    removal_costs: np.ndarray
     overlaps: np.ndarray
 
 
 def ownership(mixture: Mixture, rows: Rows, rng: np.random.Generator) -> Ownership:
     count = mixture.n_components
     size = effort.TEMPORARY_CELLS // count + 1
-    means = Block(mixture.means, range(count), labels=mixture.owners)
+    means = Block(mixture.means, range(count))
     partners = np.concatenate([_partners(block, mixture) for block in means.split(size)])
     weights = rows.block.row_weights / rows.weight
     draws = rng.random(len(rows))
@@ -46,13 +44,12 @@ def ownership(mixture: Mixture, rows: Rows, rng: np.random.Generator) -> Ownersh
 
     def share(start: int) -> np.ndarray:
         part = slice(start, start + size)
-        sums = np.zeros((2, count))
+        sums = np.zeros(count)
         share_out(_log_joint(rows.block.take(part), mixture), weights[part], draws[part], partners, owners[part], sums)
         return sums
 
-    losses, overlaps = sum(thread_stream(share, range(0, len(rows), size), _AHEAD), np.zeros((2, count)))
-    regained = -np.log(np.maximum(1 - mixture.weights, np.spacing(1.0)))  # The others' weights would grow.
-    return Ownership(owners, rows.row_shares(mixture, owners), partners, losses - regained, overlaps)
+    overlaps = sum(thread_stream(share, range(0, len(rows), size), _AHEAD), np.zeros(count))
+    return Ownership(owners, rows.row_shares(mixture, owners), partners, overlaps)
 
 
 def _log_joint(block: Block, mixture: Mixture) -> np.ndarray:
@@ -61,6 +58,8 @@ def _log_joint(block: Block, mixture: Mixture) -> np.ndarray:
 
 
 def _partners(means: Block, mixture: Mixture) -> np.ndarray:
-    log_joint = _log_joint(means, mixture)
-    log_joint[np.arange(len(means)), means.position_array] = -np.finfo(float).max
+    own = means.position_array
+    log_joint = np.fmax(_log_joint(means, mixture), -np.finfo(float).max / 2)  # However far, another comes first.
+    log_joint[mixture.classes[own, None] != mixture.classes] = -np.inf
+    log_joint[np.arange(len(means)), own] = -np.finfo(float).max
     return log_joint.argmax(1)

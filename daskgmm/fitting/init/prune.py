@@ -1,4 +1,4 @@
-"""Make a mixture smaller: remove a component, or merge it with its partner, whichever costs less."""
+"""Make a mixture smaller: merge the components that cost least with their partners."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,36 +15,31 @@ class Prunings(NamedTuple):
     """
     Attributes
     ----------
-    costs : (K,) the log-likelihood per row that goes with each component, less what is overfitting.
-    merging : (K,) whether it would be merged with its partner, into that component of `merged`.
+    costs : (K,) the log-likelihood per row that each merge would lose, less what is overfitting.
+    merged : each component merged with its partner.
     """
 
     costs: np.ndarray
-    merging: np.ndarray
     partners: np.ndarray
     merged: Mixture
 
     def apply(self, mixture: Mixture, surplus: np.ndarray) -> Mixture:
         """Without up to `surplus` components of each class, cheapest first.
 
-        Each cost assumes that the partner stays, so a component whose partner has gone waits for another round.
+        Each cost assumes that the pair is as it was, so a component whose partner is taken waits for another round.
         """
         surplus = surplus.copy()
         classes = mixture.classes
-        touched = np.zeros(mixture.n_components, bool)
         kept = np.ones(mixture.n_components, bool)
         merges = []
         for k in np.argsort(self.costs):
-            partner = self.partners[k]
-            if surplus[classes[k]] <= 0 or touched[k] or not kept[partner]:
-                continue
-            surplus[classes[k]] -= 1
-            touched[[k, partner]] = True
-            kept[k] = False
-            if self.merging[k]:
-                kept[partner] = False
-                merges.append(k)
-        pruned = mixture.take(np.flatnonzero(kept)).joined(self.merged.take(np.array(merges, np.intp)))
+            pair = [k, self.partners[k]]
+            if surplus[classes[k]] > 0 and kept[k]:
+                surplus[classes[k]] -= 1
+                if kept[pair].all():
+                    kept[pair] = False
+                    merges.append(k)
+        pruned = mixture.take(np.flatnonzero(kept)).joined(self.merged.take(np.array(merges)))
         return pruned.with_weights(pruned.weights)
 
 
@@ -69,8 +64,5 @@ def try_pruning(mixture: Mixture, owned: Ownership, objective: Objective, judge:
     optimism = judge.optimism(mixture, owned.shares)
     shares = own * owned.shares + (1 - own) * owned.shares[owned.partners]
     relief = own * optimism + (1 - own) * optimism[owned.partners] - judge.optimism(merged, shares)
-    merge_costs = widening - (choosing - owned.overlaps) - weights * relief
-    spikes = judge.spikes(mixture, owned.shares)
-    removal_costs = owned.removal_costs - mixture.weights * (optimism - spikes[owned.partners])
-    costs = np.where(owned.partners == np.arange(len(own)), np.inf, np.fmin(merge_costs, removal_costs))
-    return Prunings(costs, ~(removal_costs < merge_costs), owned.partners, merged)
+    costs = widening - (choosing - owned.overlaps) - weights * relief
+    return Prunings(np.where(owned.partners == np.arange(len(own)), np.inf, costs), owned.partners, merged)

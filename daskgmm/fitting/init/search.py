@@ -59,26 +59,26 @@ class Search:
         optimism = mixture.weights @ self._judge(mixture, shares).optimism(mixture, shares)
         return Found(objective.value(run.end) - optimism, mixture, mixture.parameters_a_component * shares.min())
 
-    def grow(self, mixture: Mixture, sizes: np.ndarray) -> Mixture:
-        """Split the components that gain most, up to half at a time, until each class has its size."""
+    def resize(self, mixture: Mixture, sizes: np.ndarray, iterations: int = effort.SHORT_RUN) -> Found:
+        """Prune, or else split the components that gain most, up to half at a time, until each class has its size."""
         while (room := sizes - np.bincount(mixture.classes)).any():
-            splits = self._splits(mixture, ownership(mixture, self.rows, self.rng))
+            owned = ownership(mixture, self.rows, self.rng)
+            if room.min() < 0:
+                mixture = self._prunings(mixture, owned).apply(mixture, -room)
+                continue
+            splits = self._splits(mixture, owned)
             half = (np.bincount(mixture.classes) + 1) // 2
-            grown = splits.apply(mixture, _best(splits.gains, mixture.classes, np.minimum(room, half)))
-            mixture = self.settle(grown, effort.SHORT_RUN).mixture
-        return mixture
-
-    def prune(self, mixture: Mixture, sizes: np.ndarray) -> Mixture:
-        while (surplus := np.bincount(mixture.classes) - sizes).any():
-            mixture = self._prunings(mixture, ownership(mixture, self.rows, self.rng)).apply(mixture, surplus)
-        return mixture
+            mixture = splits.apply(mixture, _best(splits.gains, mixture.classes, np.minimum(room, half)))
+            if mixture.n_components < sizes.sum():
+                mixture = self.settle(mixture, effort.SHORT_RUN).mixture
+        return self.settle(mixture, iterations)
 
     def rearrange(self, best: Found, exploring: bool) -> Found:
         """Grow and prune back, for as long as that gains. `exploring` tries a split even if none is known to pay."""
         while (grown := self.overgrown(best.mixture, exploring)) is not None:
             try:
-                pruned = self.prune(self.settle(grown, effort.SHORT_RUN).mixture, np.bincount(best.mixture.classes))
-                tried = self.settle(pruned, effort.LONG_RUN)
+                grown = self.settle(grown, effort.SHORT_RUN).mixture
+                tried = self.resize(grown, np.bincount(best.mixture.classes), effort.LONG_RUN)
             except SingularCovariance:
                 break
             gained = tried.merit - best.merit

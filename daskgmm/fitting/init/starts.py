@@ -19,7 +19,6 @@ from daskgmm.model.objective import Objective
 _WHITENED_FEATURES = 256  # Past this, whitening costs more than the start is worth.
 _SETTLED = 1e-4  # k-means stops when its centres move less than this share of the variance, as scikit-learn's does.
 _SEED_ROWS = 2000  # k-means++ reads them for every seed.
-_POOLING = 0.05  # A little of the pooled covariance keeps a small cluster from starting out collapsed.
 _VANISHING = 1e-20  # The variance under which EM is k-means.
 _FIRST_LOADINGS = 0.1  # deviations
 _MEDIAN_ROWS = 255
@@ -32,9 +31,7 @@ _NAMED = {
 _VARIED = (
     ("standard", True, effort.SHORT_RUN),
     ("whitened", True, effort.SHORT_RUN),
-    ("local", True, effort.SHORT_RUN),
     ("standard", False, 1),
-    ("whitened", False, 1),
 )
 
 
@@ -96,14 +93,14 @@ class Starter:
 
     def named(self, method: str, rng: np.random.Generator) -> Mixture:
         if method == "random":
-            return self.from_clusters(rng.permutation(len(self.block)) % self.shape.n_components, self.objective, rng)
-        return self.from_clusters(self._cluster(*_NAMED[method], rng), self.objective, rng)
+            return self.from_clusters(rng.permutation(len(self.block)) % self.shape.n_components, rng)
+        return self.from_clusters(self._cluster(*_NAMED[method], rng), rng)
 
     def varied(self, index: int, rng: np.random.Generator) -> Mixture:
         """The start of that number in a sequence that does not depend on units, unless the model does."""
         has_units = self.shape.family.spherical or self.objective.floor is None
         recipes = (_VARIED[0], ("raw", True, effort.LONG_RUN), *_VARIED[1:]) if has_units else _VARIED
-        return self.from_clusters(self._cluster(*recipes[index % len(recipes)], rng), self.pooled, rng)
+        return self.from_clusters(self._cluster(*recipes[index % len(recipes)], rng), rng)
 
     def within_classes(self, index: int, rng: np.random.Generator) -> Mixture:
         """`shape` counts the components of each class; a class with too few rows gets fewer."""
@@ -121,7 +118,7 @@ class Starter:
             owners += [label] * (found.max() + 1)
         labelled, shape = np.flatnonzero(labels >= 0), self.shape._replace(n_components=len(owners))
         starter = replace(self, block=self.block.take(labelled), shape=shape)
-        return replace(starter.from_clusters(clusters[labelled], self.objective, rng), owners=np.array(owners))
+        return replace(starter.from_clusters(clusters[labelled], rng), owners=np.array(owners))
 
     def linspace(self, high: np.ndarray, rng: np.random.Generator) -> Mixture:
         count = self.shape.n_components
@@ -136,14 +133,10 @@ class Starter:
                 clusters = self._cluster(*_VARIED[0], rng)
             else:
                 clusters = kmeans(self._in_units("standard"), (means - self._centre) / self._deviations, 0)
-            made = self.from_clusters(clusters, self.pooled, rng)
+            made = self.from_clusters(clusters, rng)
             weights = made.with_weights(made.weights + 1 / len(self.block)).weights if weights is None else weights
             means, covariance = made.means if means is None else means, covariance or made.covariance
         return Mixture(self.shape.family, weights, means, covariance)
-
-    @property
-    def pooled(self) -> Objective:
-        return replace(self.objective, pooling=max(self.objective.pooling, _POOLING))
 
     @cached_property
     def _centre(self) -> np.ndarray:
@@ -175,8 +168,6 @@ class Starter:
     def _in_units(self, units: str) -> Block:
         if units == "whitened" and len(self.low) <= _WHITENED_FEATURES:
             points = self._whitened
-        elif units == "local":
-            points = self._centred / self.spread()
         else:
             points = self._centred / (self._deviations.max() if units == "raw" else self._deviations)
         return Block(points, range(len(points)), self.block.weights)
@@ -188,7 +179,7 @@ class Starter:
             return kmeans(points, spread_seeds(points.rows[head], self.block.row_weights[head], count, rng), iterations)
         return kmeans(points, points.rows[rng.choice(len(points), count, replace=count > len(points))], iterations)
 
-    def from_clusters(self, clusters: np.ndarray, objective: Objective, rng: np.random.Generator) -> Mixture:
+    def from_clusters(self, clusters: np.ndarray, rng: np.random.Generator) -> Mixture:
         """The M-step of a hard assignment, which is the E-step with each row labelled by its cluster."""
         count, rows = self.shape.n_components, self._centred + self._centre
         members = np.zeros(count, np.intp)
@@ -200,5 +191,5 @@ class Starter:
         for _ in range(1 + effort.SHORT_RUN * bool(self.shape.n_factors)):
             statistics = expect(labelled, mixture, Wanted(statistics=True)).statistics
             assert statistics is not None
-            mixture = objective.maximize(statistics, mixture)
+            mixture = self.objective.maximize(statistics, mixture)
         return replace(mixture, owners=None)
