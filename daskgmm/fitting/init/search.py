@@ -67,8 +67,10 @@ class Search:
                 mixture = self._prunings(mixture, owned).apply(mixture, -room)
                 continue
             splits = self._splits(mixture, owned)
-            half = (np.bincount(mixture.classes) + 1) // 2
-            mixture = splits.apply(mixture, _best(splits.gains, mixture.classes, np.minimum(room, half)))
+            # While some splits pay, the room is kept for their children, which may cover several clusters each.
+            paying = np.bincount(mixture.classes, self._significant(splits))
+            counts = np.minimum(np.where(paying, paying, room), (np.bincount(mixture.classes) + 1) // 2)
+            mixture = splits.apply(mixture, _best(splits.gains, mixture.classes, np.minimum(room, counts)))
             if mixture.n_components < sizes.sum():
                 mixture = self.settle(mixture, effort.SHORT_RUN).mixture
         return self.settle(mixture, iterations)
@@ -94,12 +96,15 @@ class Search:
             return None
         owned = ownership(mixture, self.rows, self.rng)
         splits = self._splits(mixture, owned)
-        paying = splits.gains > splits.noise * np.log(self.problem.effective_rows) / 2  # as in BIC
+        paying = self._significant(splits)
         if not exploring:
             paying &= splits.gains > self._prunings(mixture, owned).costs.min()
         counts = np.maximum(np.bincount(mixture.classes, paying), exploring)
         parents = _best(splits.gains, mixture.classes, np.minimum(counts, np.ceil(sizes / _SURPLUS) * (sizes > 1)))
         return splits.apply(mixture, parents) if len(parents) else None
+
+    def _significant(self, splits: Splits) -> np.ndarray:
+        return splits.gains > splits.noise * np.log(self.problem.effective_rows) / 2  # as in BIC
 
     def _prunings(self, mixture: Mixture, owned: Ownership) -> Prunings:
         return try_pruning(mixture, owned, self.problem.objective, self._judge(mixture, owned.shares))
