@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.dirty import Result, measure, prepare
 from daskgmm.fitting import effort
 from daskgmm.fitting.em import anderson, corrected, steps
-from daskgmm.fitting.init import first, search, split, starts
+from daskgmm.fitting.init import first, prune, search, split, starts
 from daskgmm.fitting.rows import Rows
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted
@@ -53,11 +53,12 @@ def likeliest(owned: Any, mixture: Any, rows: Rows, _: Any) -> Any:
 
 SWITCHES: dict[str, Switch] = {
     "growth from one component": setting(first, "grown_or_fresh", lambda search, fresh, _: search.settle(fresh, 3)),
-    "split and prune": setting(search.Search, "overgrown", lambda *_: None),
+    "split and prune": setting(search.Search, "_overgrown", lambda *_: None),
     "splits that are not known to pay": before(
-        search.Search, "overgrown", lambda self, mixture, _: (self, mixture, False)
+        search.Search, "_overgrown", lambda self, mixture, _: (self, mixture, False)
     ),
     "rare clusters": setting(steps, "improved", lambda *_: None),
+    "pruning by the cost per row": before(prune.Prunings, "apply", lambda *given: (*given[:3], False)),
     "a challenger's second chance": after(steps, "_challenger", lambda found, *_: (found[0], min(found[1], 1))),
     "the cut along the leading axis": without_cut(0),
     "the cut of core from tail": without_cut(1),
@@ -71,8 +72,7 @@ SWITCHES: dict[str, Switch] = {
     "effective rows": setting(Rows, "uneven", False),
     "several starts": setting(effort, "MOST_STARTS", 1),
     "stopping when starts agree": setting(effort, "AGREEING_STARTS", np.inf),
-    "comparing starts on the sample": setting(effort, "LEADERS", 1),
-    "settling on the sample": setting(
+    "comparing starts on the sample": setting(
         first, "_on_whole_sample", lambda found, *_: max(found, key=first._merit).mixture
     ),
     **{f"the start {recipe}": without_start(index) for index, recipe in enumerate(starts._VARIED)},

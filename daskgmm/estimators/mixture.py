@@ -243,10 +243,10 @@ class GaussianMixture(DensityMixin, FittedMixture):
         """The mean log-likelihood, the mean ambiguity, and the effective rows."""
         source = self._open(X, weights=sample_weight)
         totals = self._total(source, LikelihoodTotals(self._model, self.device))
-        log_likelihood, ambiguity, weight, squared_weight = totals.tolist()
+        log_likelihood, ambiguity, weight, _ = map(float, totals)
         if not weight:
             raise InputError("There are no rows to score (n_samples = 0). Check the data and its options.")
-        n_rows = weight**2 / squared_weight if source.weighting == "relative" else weight
+        n_rows = float(totals[2] ** 2 / totals[3]) if source.weighting == "relative" else weight
         return log_likelihood / weight, ambiguity / weight, unless_auto(self.effective_rows) or n_rows
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:

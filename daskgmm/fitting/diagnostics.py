@@ -133,7 +133,8 @@ def why_no_more(tracks: tuple[Track, ...], problem: Problem) -> str | None:
     best = leader(tracks, problem).mixture
     if best.n_components < max(_counts(tracks, best)):
         return "criterion"
-    return "largest K" if Shape.of(best) in problem.settings.shapes(best.n_features) else "least gain"
+    largest = Shape.of(best) in problem.settings.shapes(best.n_features) or best.n_components >= len(problem.training)
+    return "largest K" if largest else "least gain"
 
 
 def _counts(tracks: tuple[Track, ...], best: Mixture) -> set[int]:

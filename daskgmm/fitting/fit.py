@@ -150,11 +150,16 @@ def _start(state: FitState, shapes: list[Shape], problem: Problem, emit: Listene
         raise _too_few_rows(len(problem.training), problem.settings)
 
     def begin(shape: Shape) -> tuple[list[Track], list[str]]:
-        return first_tracks(shape, problem, len(shapes), near[shape])
+        try:
+            return first_tracks(shape, problem, len(shapes), near[shape])
+        except SingularCovariance:
+            return [], [f"K = {shape.n_components} with {shape.family.name} covariance collapsed, and was left out."]
 
     for done, (tracks, warnings) in enumerate(thread_stream(begin, shapes, ahead=len(shapes)), start=1):
         state = replace(state, tracks=(*state.tracks, *tracks), warnings=(*state.warnings, *warnings))
         emit(Progress(done, len(shapes)))
+    if all(track.status == DROPPED for track in state.tracks):
+        raise SingularCovariance
     return state
 
 
@@ -163,8 +168,10 @@ def _candidates(largest: list[Shape], problem: Problem) -> tuple[dict[Shape, Mix
     bests = best_rungs(largest, problem)
     near: dict[Shape, Mixture | None] = {}
     dropped = []
-    for shape, rung in zip(largest, bests, strict=True):
-        if any(rung.trails(other) for other in bests):
+    for shape in largest:
+        if (rung := bests.get(shape)) is None:
+            continue
+        if any(rung.trails(other) for other in bests.values()):
             dropped.append(Track((rung.mixture,), status=DROPPED))
             continue
         starts = effort.affordable_starts(Shape.of(rung.mixture), rung.mixture.n_features, effort.SEARCH_ROWS, 0, 1)

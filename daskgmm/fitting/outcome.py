@@ -77,7 +77,7 @@ class Outcome:
         rows = problem.sample.head(int(_INCOMPLETE_CELLS / incomplete)) if incomplete else problem.sample
         if self.worst is not None:
             rows = rows.with_exact(self.worst, survey.weight)
-        own = own_weights(rows.block, len(self.worst or ()), survey.squared_weight)
+        own = own_weights(rows.block, len(self.worst or ()), survey.effective_rows)
         if problem.weighting == "counts":  # A fresh row is one more occurrence, so only one is left out.
             own = np.minimum(own, 1)
         converged = self.track.status == CONVERGED

@@ -41,7 +41,7 @@ class Problem:
     def effective_rows(self) -> float:
         """(Σw)²/Σw² under relative weights."""
         survey = self.survey
-        return survey.weight**2 / survey.squared_weight if self.weighting == "relative" else survey.weight
+        return survey.effective_rows if self.weighting == "relative" else survey.weight
 
     @property
     def criterion_rows(self) -> float:

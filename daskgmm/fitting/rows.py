@@ -77,10 +77,11 @@ class Rows:
         """(K,) the share of all the weight in a typical row of each component: by `owners`, or by responsibilities."""
         if not self.uneven:
             return np.full(mixture.n_components, 1 / self.weight)
+        weights = self.block.row_weights / self.weight
         if owners is not None:
-            return row_shares(weight_sums(owners, self.block.row_weights, mixture.n_components))
-        squared = replace(self, block=replace(self.block, weights=self.block.row_weights**2))
-        return row_shares(np.array([rows.evaluate(mixture).statistics.mass * rows.weight for rows in (self, squared)]))
+            return row_shares(weight_sums(owners, weights, mixture.n_components))
+        each = [replace(self, block=replace(self.block, weights=weights**power)) for power in (1, 2)]
+        return row_shares(np.array([rows.evaluate(mixture).statistics.mass * rows.weight for rows in each]))
 
     def head(self, count: int) -> Self:
         return self if count >= len(self) else type(self)(head(self.block, count), device=self.device)

@@ -110,17 +110,18 @@ class Training:
         return mixture
 
 
-def own_weights(rows: Block, n_exact: int, squared_weight: float) -> np.ndarray:
+def own_weights(rows: Block, n_exact: int, effective_rows: float) -> np.ndarray:
     """(n,) the weight that each row had in the fit, as opposed to the weight that it stands for.
 
     Parameters
     ----------
     rows : `n_exact` that stand for themselves, then a sample, whose light rows were all raised to one weight.
-    squared_weight : Σw² over all the data, which tells how heavy those were on average.
+    effective_rows : (Σw)²/Σw² over all the data, which tells how heavy those were on average.
     """
     weights = rows.row_weights
     raised = weights == weights[n_exact:].min(initial=np.inf)
     if not raised.any():
         return weights
-    typical = (squared_weight - np.square(weights[~raised]).sum()) / weights[raised].sum()
+    shares = weights / rows.total_weight
+    typical = rows.total_weight * (1 / effective_rows - np.square(shares[~raised]).sum()) / shares[raised].sum()
     return np.where(raised, np.clip(typical, 0, weights), weights)

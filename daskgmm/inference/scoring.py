@@ -10,6 +10,7 @@ from daskgmm.kernels.result import LOG_JOINT, Expectation, Wanted, weighted_tota
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
+from daskgmm.model.overfitting import sum_of_squares
 
 _CELLS = 1 << 20
 
@@ -157,4 +158,4 @@ class LikelihoodTotals:
             scored |= impossible
             total = -np.inf
         weights = scored if block.weights is None else scored * block.weights
-        return np.array([total, result.ambiguity, weights.sum(), np.square(weights, dtype=float).sum()])
+        return np.array([total, result.ambiguity, weights.sum(), sum_of_squares(weights.astype(float))])

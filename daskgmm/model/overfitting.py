@@ -7,8 +7,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import norm
 
 from daskgmm.model.mixture import Mixture
+
+
+def sum_of_squares(weights: np.ndarray) -> np.longdouble:
+    """In extended precision, since the squares of relative weights can pass float64's range."""
+    return np.longdouble(norm(weights, check_finite=False)) ** 2
 
 
 def weight_sums(components: Any, weights: np.ndarray, n_components: int) -> np.ndarray:
@@ -44,16 +50,17 @@ class Overfitting(NamedTuple):
         order = np.argsort(np.broadcast_to(mixture.covariance.log_determinants, shares.shape))
         median = order[np.searchsorted(np.cumsum(mixture.weights[order]), mixture.weights.sum() / 2)]
         typical = mixture.take(median[None])
-        # As far as it has too few rows itself, it is taken to be as wide as the whole mixture.
+        # As far as it has too few rows itself, it is taken to be as wide as the whole mixture in every direction.
         overall = mixture.weights @ (mixture.variances + (mixture.means - mixture.weights @ mixture.means) ** 2)
         own = typical.variances[0]
-        widening = own * (np.maximum(overall / own, 1) ** _prior_rows(mixture, shares)[median] - 1)
+        doubt = _prior_rows(mixture, _rows(mixture, shares))[mixture.entry(median)]
+        widening = own * (np.maximum(overall / own, 1) ** doubt - 1 + doubt)
         return cls(rounding, replace(typical, covariance=typical.covariance.plus_diagonal(widening)))
 
     def spikes(self, mixture: Mixture, shares: np.ndarray) -> np.ndarray:
         """(K,) the log-density that each component's rows owe to a narrowness which they cannot show."""
-        own = mixture.weights / (mixture.weights + _prior_rows(mixture, shares) * shares)
-        own = np.average(own, weights=mixture.weights, keepdims=True) if mixture.family.tied else own
+        rows = _rows(mixture, shares)
+        own = 1 - _prior_rows(mixture, rows) / (rows + _prior_rows(mixture, rows))
         covariance: Any = mixture.covariance
         typical = self.typical.take(np.zeros(len(own), np.intp)).covariance
         blended = covariance.merged(typical, own, np.zeros((len(own), mixture.n_features)))
@@ -70,7 +77,13 @@ class Overfitting(NamedTuple):
         return self.spikes(mixture, shares) + mixture.parameters_a_component * shares / mixture.weights
 
 
-def _prior_rows(mixture: Mixture, shares: np.ndarray) -> np.ndarray:
+def _rows(mixture: Mixture, shares: np.ndarray) -> np.ndarray:
+    """The effective rows behind each covariance. A shared one has them all, less one for each mean."""
+    rows = mixture.weights / np.maximum(shares, np.finfo(float).tiny ** 0.5)
+    return np.maximum(rows - 1, 0).sum(keepdims=True) if mixture.family.tied else rows
+
+
+def _prior_rows(mixture: Mixture, rows: np.ndarray) -> np.ndarray:
     """The prior is worth one row. Past twice the rows that a covariance needs it fades, so any width can be shown."""
-    needed = 2 * mixture.family.rows_needed(mixture.n_features, mixture.n_factors) * shares
-    return (needed / np.hypot(needed, mixture.weights)) ** 2
+    needed = 2 * replace(mixture.family, tied=False).rows_needed(mixture.n_features, mixture.n_factors)
+    return (needed / np.hypot(needed, rows)) ** 2

@@ -41,7 +41,7 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "agreement": (Agreement, "starts finalists agreeing spread"),
     "survey": (
         Survey,
-        "features n_rows skipped n_incomplete weight squared_weight low high log_jacobian sample classes "
+        "features n_rows skipped n_incomplete weight effective_rows low high log_jacobian sample classes "
         "class_rows class_moments",
     ),
     "statistics": (Statistics, "anchor mass first second latent"),
@@ -105,7 +105,7 @@ def _from_format_1(stored: Any) -> Any:
                 key: _from_format_1(value) for key, value in fields.items() if key not in ("regularizer", "skipped")
             }
             if name == "Survey":  # As if the weights were even, which is what that fit assumed.
-                fields["squared_weight"] = fields["weight"] ** 2 / fields["n_rows"]
+                fields["effective_rows"] = fields["n_rows"]
                 count = fields.pop("n_skipped")
                 fields["skipped"] = {"dict": {"unrecorded": count} if count else {}}
             return {"record": "run" if name == "Track" else name.lower(), "fields": fields}

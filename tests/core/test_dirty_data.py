@@ -108,3 +108,13 @@ def test_more_starts_never_end_lower(monkeypatch, sample_rows):
     scores = [GaussianMixture(7, covariance_type="tied", n_init=count).fit(x).score(x) for count in (1, 2, 4, 6)]
     assert np.diff(scores).min() > -1e-7
     assert scores[-1] > scores[0]
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_the_scale_of_weights_changes_nothing(scale):
+    x, _, _ = spheres(11, [150, 100], 2, 9)
+    weights = np.random.default_rng(11).uniform(0.2, 3, len(x))
+    plain, scaled = (select_model(x, [1, 2], sample_weight=weights * each) for each in (1, scale))
+    assert_allclose(scaled.table.bic, plain.table.bic)
+    assert_allclose(scaled.best.bic(x, sample_weight=weights * scale), plain.table.bic[1])
+    assert_allclose(scaled.best.anomaly_threshold(0.1), plain.best.anomaly_threshold(0.1), rtol=1e-3)

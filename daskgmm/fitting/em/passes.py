@@ -62,7 +62,7 @@ class _EStep:
     scaling: Features | None
     classes: tuple[Any, ...]
     holding_seed: int | None
-    weighing: bool
+    weight_unit: float  # for `weight_sums`; 0 if they are not wanted
     device: str
 
     def __call__(self, block: Block) -> _EachSums:
@@ -77,11 +77,11 @@ class _EStep:
         return _EachSums([self._sums(block, mixture, cutoff, held) for mixture, cutoff in pairs])
 
     def _sums(self, block: Block, mixture: Mixture, cutoff: float | None, held: np.ndarray | None) -> _Sums:
-        result = expect(block, mixture, Wanted(statistics=True, components=self.weighing), self.device)
+        result = expect(block, mixture, Wanted(statistics=True, components=bool(self.weight_unit)), self.device)
         assert result.statistics is not None
-        weights = (
-            weight_sums(result.components, block.row_weights, mixture.n_components) if self.weighing else np.zeros(1)
-        )
+        weights = np.zeros(1)
+        if self.weight_unit:
+            weights = weight_sums(result.components, block.row_weights / self.weight_unit, mixture.n_components)
         worst = None
         if cutoff is not None:
             below = result.scores < cutoff if held is None else (result.scores < cutoff) & (held == 0)
@@ -122,8 +122,8 @@ class Passes:
         survey, sample, settings = problem.survey, problem.sample, problem.settings
         holding_seed = settings.seed if problem.holding_out else None
         mixtures = [mixture for track in tracks for mixture in track.proposals]
-        weighing = problem.weighting == "relative" and len(tracks) > 1
-        task = _EStep(mixtures, [None] * len(mixtures), None, survey.classes, holding_seed, weighing, settings.device)
+        unit = survey.weight * (problem.weighting == "relative" and len(tracks) > 1)
+        task = _EStep(mixtures, [None] * len(mixtures), None, survey.classes, holding_seed, unit, settings.device)
         if survey.holds_every_row:
             total = thread_sum(task, sample.leaves(max(mixtures, key=lambda mixture: mixture.n_components)))
         else:

@@ -129,11 +129,10 @@ def _regrouping(finalists: list[Found], rows: Rows) -> Iterator[str]:
 
 def _on_whole_sample(finalists: list[Found], searched: Rows, problem: Problem) -> Mixture:
     """The rows that the search did not see show which finalist merely fitted noise."""
-    leaders = [found.mixture for found in sorted(finalists, key=_merit, reverse=True)[: effort.LEADERS]]
     if len(problem.training) <= len(searched):
-        return leaders[0]
-    search = Search(problem.training, problem, problem.rng(leaders[0].n_components, 0, 1))
-    mixture = max((search.settle(each, effort.SHORT_RUN) for each in leaders), key=_merit).mixture
+        return max(finalists, key=_merit).mixture
+    search = Search(problem.training, problem, problem.rng(finalists[0].mixture.n_components, 0, 1))
+    mixture = max((search.settle(found.mixture, effort.SHORT_RUN) for found in finalists), key=_merit).mixture
     if problem.settings.searches and problem.survey.holds_every_row:  # Otherwise the first pass does this.
         return improved(mixture, search.rows, problem, search.rng) or mixture
     return mixture

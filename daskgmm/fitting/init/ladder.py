@@ -31,9 +31,14 @@ class Rung(NamedTuple):
         return self.value + self.error < other.value - other.error
 
 
-def best_rungs(largest: list[Shape], problem: Problem) -> list[Rung]:
+def best_rungs(largest: list[Shape], problem: Problem) -> dict[Shape, Rung]:
     """The best mixture of each family, with up to its `largest` K. They climb in step, so hopeless ones stop."""
-    ladders = [_Ladder(shape, problem) for shape in largest]
+    ladders = []
+    for shape in largest:
+        with suppress(SingularCovariance):
+            ladders.append(_Ladder(shape, problem))
+    if not ladders:
+        raise SingularCovariance
     while climbing := [each for each in ladders if each.hope > max(other.best.value for other in ladders)]:
         for ladder in climbing:
             ladder.climb()
@@ -41,11 +46,12 @@ def best_rungs(largest: list[Shape], problem: Problem) -> list[Rung]:
         if not any(ladder.best.trails(other.best) for other in ladders):
             with suppress(SingularCovariance):
                 ladder.descend()
-    return [ladder.best for ladder in ladders]
+    return {ladder.largest: ladder.best for ladder in ladders}
 
 
 class _Ladder:
     def __init__(self, largest: Shape, problem: Problem) -> None:
+        self.largest = largest
         rows = problem.training.head(effort.LADDER_ROWS)
         self._search = Search(rows, problem, problem.rng())
         self._starter = problem.starter(rows.block, largest._replace(n_components=1), problem.objective)

@@ -23,16 +23,18 @@ class Prunings(NamedTuple):
     partners: np.ndarray
     merged: Mixture
 
-    def apply(self, mixture: Mixture, surplus: np.ndarray) -> Mixture:
+    def apply(self, mixture: Mixture, surplus: np.ndarray, per_row: bool) -> Mixture:
         """Without up to `surplus` components of each class, cheapest first.
 
+        The costs allow for no refitting, which overrates merges within one large cluster beside those of rare clusters.
+        `per_row` ranks by the cost to each of the pair's rows instead.
         Each cost assumes that the pair is as it was, so a component whose partner is taken waits for another round.
         """
         surplus = surplus.copy()
         classes = mixture.classes
         kept = np.ones(mixture.n_components, bool)
         merges = []
-        for k in np.argsort(self.costs):
+        for k in np.argsort(self.costs / self.merged.weights if per_row else self.costs):
             pair = [k, self.partners[k]]
             if surplus[classes[k]] > 0 and kept[k]:
                 surplus[classes[k]] -= 1

@@ -59,12 +59,14 @@ class Search:
         optimism = mixture.weights @ self._judge(mixture, shares).optimism(mixture, shares)
         return Found(objective.value(run.end) - optimism, mixture, mixture.parameters_a_component * shares.min())
 
-    def resize(self, mixture: Mixture, sizes: np.ndarray, iterations: int = effort.SHORT_RUN) -> Found:
+    def resize(
+        self, mixture: Mixture, sizes: np.ndarray, iterations: int = effort.SHORT_RUN, per_row: bool = False
+    ) -> Found:
         """Prune, or else split the components that gain most, up to half at a time, until each class has its size."""
         while (room := sizes - np.bincount(mixture.classes)).any():
             owned = ownership(mixture, self.rows, self.rng)
             if room.min() < 0:
-                mixture = self._prunings(mixture, owned).apply(mixture, -room)
+                mixture = self._prunings(mixture, owned).apply(mixture, -room, per_row)
                 continue
             splits = self._splits(mixture, owned)
             # While some splits pay, the room is kept for their children, which may cover several clusters each.
@@ -77,31 +79,33 @@ class Search:
 
     def rearrange(self, best: Found, exploring: bool) -> Found:
         """Grow and prune back, for as long as that gains. `exploring` tries a split even if none is known to pay."""
-        while (grown := self.overgrown(best.mixture, exploring)) is not None:
-            try:
+        sizes = np.bincount(best.mixture.classes)
+        gaining = sizes.max() > 1
+        with suppress(SingularCovariance):
+            while gaining and (trial := self._overgrown(best.mixture, exploring)):
+                grown, rare = trial
                 grown = self.settle(grown, effort.SHORT_RUN).mixture
-                tried = self.resize(grown, np.bincount(best.mixture.classes), effort.LONG_RUN)
-            except SingularCovariance:
-                break
-            gained = tried.merit - best.merit
-            best = tried if gained > 0 else best
-            if not gained > tried.least_gain:
-                break
+                for per_row in (True, False) if rare else (False,):
+                    tried = self.resize(grown, sizes, effort.LONG_RUN, per_row)
+                    gaining = tried.merit > best.merit + tried.least_gain
+                    best = tried if tried.merit > best.merit else best
+                    if gaining:
+                        break
         return best
 
-    def overgrown(self, mixture: Mixture, exploring: bool) -> Mixture | None:
-        """With the splits that are significant and, unless `exploring`, gain more than some pruning would cost."""
+    def _overgrown(self, mixture: Mixture, exploring: bool) -> tuple[Mixture, bool] | None:
+        """With the splits that seem to pay, and whether one parts a rare cluster: each of its rows gains over 1."""
         sizes = np.bincount(mixture.classes)
-        if sizes.max() == 1:
-            return None
         owned = ownership(mixture, self.rows, self.rng)
         splits = self._splits(mixture, owned)
         paying = self._significant(splits)
+        rare = (splits.gains > np.maximum(splits.lighter, splits.noise)) & (not exploring)
         if not exploring:
-            paying &= splits.gains > self._prunings(mixture, owned).costs.min()
+            paying = rare | (paying & (splits.gains > self._prunings(mixture, owned).costs.min()))
         counts = np.maximum(np.bincount(mixture.classes, paying), exploring)
-        parents = _best(splits.gains, mixture.classes, np.minimum(counts, np.ceil(sizes / _SURPLUS) * (sizes > 1)))
-        return splits.apply(mixture, parents) if len(parents) else None
+        ranks = np.where(paying | exploring, splits.gains, -np.inf)
+        parents = _best(ranks, mixture.classes, np.minimum(counts, np.ceil(sizes / _SURPLUS) * (sizes > 1)))
+        return (splits.apply(mixture, parents), bool(rare[parents].any())) if len(parents) else None
 
     def _significant(self, splits: Splits) -> np.ndarray:
         return splits.gains > splits.noise * np.log(self.problem.effective_rows) / 2  # as in BIC

@@ -17,7 +17,7 @@ from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.model.covariances import Dense, fields_of
 from daskgmm.model.mixture import Mixture
-from daskgmm.model.objective import Objective
+from daskgmm.model.objective import EMPTY_SHARE, Objective
 from daskgmm.model.overfitting import Overfitting
 from daskgmm.model.statistics import Statistics
 
@@ -39,6 +39,11 @@ class Splits(NamedTuple):
     cuts: np.ndarray
     gains: np.ndarray
     noise: np.ndarray
+
+    @property
+    def lighter(self) -> np.ndarray:
+        """(K,) the weight of each component's lighter child."""
+        return np.choose(self.cuts, [trial.weights.reshape(-1, 2).min(1) for trial in self.trials])
 
     def apply(self, mixture: Mixture, parents: np.ndarray) -> Mixture:
         """With each of the `parents` replaced by its children."""
@@ -137,7 +142,7 @@ class _Groups:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        return np.maximum(self.totals(np.ones(len(self.rows))), np.finfo(float).tiny)
+        return np.maximum(self.totals(np.ones(len(self.rows))), EMPTY_SHARE)
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Each group's part in the weighted mean of the rows' values."""

@@ -20,6 +20,7 @@ from daskgmm.fitting.survey.moments import (
 from daskgmm.fitting.survey.sampling import priorities, standing_for
 from daskgmm.model.block import Block, concatenate
 from daskgmm.model.features import Features
+from daskgmm.model.overfitting import sum_of_squares
 from daskgmm.model.statistics import Statistics
 from daskgmm.text import counted
 
@@ -37,7 +38,7 @@ class Survey:
     Attributes
     ----------
     features : the source's, with the numbers of `standardize` set.
-    n_rows, weight, squared_weight : of the rows that take part.
+    n_rows, weight, effective_rows : of the rows that take part: their number, Σw, and (Σw)²/Σw².
     skipped : how many do not, by reason.
     log_jacobian : the weighted total, which puts a log-likelihood in the user's units.
     sample : in order of priority, so that any head of it is a sample too.
@@ -50,7 +51,7 @@ class Survey:
     skipped: dict[str, int]
     n_incomplete: int
     weight: float
-    squared_weight: float
+    effective_rows: float
     low: np.ndarray
     high: np.ndarray
     log_jacobian: float
@@ -126,12 +127,11 @@ class Surveyor:
         if self.features.transforms:
             jacobian = (self.features.log_jacobian(rows) * (1 if block.weights is None else block.weights)).sum()
         unlabelled = 0 if block.labels is None else np.count_nonzero(block.labels < 0)
+        squares = len(block) if block.weights is None else sum_of_squares(block.weights)
         return Tally(
             np.array([len(block), incomplete]),
             Counter(block.skipped),
-            np.array(
-                [block.total_weight, len(block) if block.weights is None else block.weights @ block.weights, jacobian]
-            ),
+            np.array([block.total_weight, squares, jacobian], np.longdouble),
             low,
             high,
             Lowest.of(block, keys, None if self.share >= 1 else keys < int(self.share * 2**64), self.size),
@@ -166,7 +166,7 @@ def conclude(tally: Tally, features: Features, start: Features | None) -> Survey
     """The survey of the whole data. A starting model's features keep their units."""
     n_rows, incomplete = tally.counts.tolist()
     skipped = {reason: count for reason, count in sorted(tally.skipped.items()) if count}
-    weight, squared_weight, jacobian = tally.sums.tolist()
+    weight, _, jacobian = map(float, tally.sums)
     _refuse_empty(tally, features)
     if tally.columns is not None:
         features = (
@@ -177,7 +177,8 @@ def conclude(tally: Tally, features: Features, start: Features | None) -> Survey
     sample = _rescaled(tally.sample.in_order().with_classes(classes), scaling)
     low, high = scaling.forward(np.array([tally.low, tally.high]))
     sample = sample if len(sample) == n_rows else standing_for(sample, weight)
-    survey = Survey(features, n_rows, skipped, incomplete, weight, squared_weight, low, high, jacobian, sample, classes)
+    effective_rows = float(tally.sums[0] ** 2 / tally.sums[1])
+    survey = Survey(features, n_rows, skipped, incomplete, weight, effective_rows, low, high, jacobian, sample, classes)
     if not classes:
         return survey
     return replace(
