@@ -62,7 +62,7 @@ SWITCHES: dict[str, Switch] = {
     "a challenger's second chance": after(steps, "_challenger", lambda found, *_: (found[0], min(found[1], 1))),
     "the cut along the leading axis": without_cut(0),
     "the cut of core from tail": without_cut(1),
-    "the cut along the tail's axis": without_cut(2),
+    "the cut among the worst rows": without_cut(2),
     "children's share of the parent": setting(split, "_PARENT_ROWS", 1e-3),
     "drawn owners": after(search, "ownership", likeliest),
     "the weak prior": after(overfitting, "_prior_rows", lambda rows, *_: 0 * rows),

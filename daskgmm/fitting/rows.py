@@ -14,7 +14,7 @@ from daskgmm.kernels.estep import expect
 from daskgmm.kernels.result import Wanted
 from daskgmm.model.block import Block, pick
 from daskgmm.model.mixture import Mixture
-from daskgmm.model.objective import Point
+from daskgmm.model.objective import EMPTY_SHARE, Point
 from daskgmm.model.overfitting import row_shares, weight_sums
 
 # A thread's piece must repay its waking, and one set of statistics.
@@ -82,6 +82,12 @@ class Rows:
             return row_shares(weight_sums(owners, weights, mixture.n_components))
         each = [replace(self, block=replace(self.block, weights=weights**power)) for power in (1, 2)]
         return row_shares(np.array([rows.evaluate(mixture).statistics.mass * rows.weight for rows in each]))
+
+    def stratified(self, mixture: Mixture) -> Self:
+        """Reweighted to give each component its weight, so that one sampled stray does not stand for a cluster."""
+        owners = expect(self.block, mixture, Wanted(components=True, densities=False), self.device).components
+        ratios = mixture.weights / np.maximum(self.evaluate(mixture).statistics.mass, EMPTY_SHARE)
+        return replace(self, block=replace(self.block, weights=self.block.row_weights * ratios[owners]))
 
     def head(self, count: int) -> Self:
         return self if count >= len(self) else type(self)(head(self.block, count), device=self.device)

@@ -130,7 +130,7 @@ def _best(gains: np.ndarray, classes: np.ndarray, counts: np.ndarray) -> np.ndar
 
 def improved(mixture: Mixture, rows: Rows, problem: Problem, rng: np.random.Generator) -> Mixture | None:
     """With components moved to clusters that these rows show and the search's did not, or None if there are none."""
-    search = Search(rows, problem, rng)
+    search = Search(rows if problem.survey.holds_every_row else rows.stratified(mixture), problem, rng)
     with suppress(SingularCovariance):
         before = search.settle(mixture, 1)  # The merit needs weights that are those of these rows.
         after = search.rearrange(before, exploring=False)

@@ -22,7 +22,7 @@ from daskgmm.model.overfitting import Overfitting
 from daskgmm.model.statistics import Statistics
 
 _PARENT_ROWS = 3  # A child has so many rows' worth of its parent's covariance, so that it cannot collapse.
-_TAIL = 0.1  # The share of a component's rows that count as badly explained.
+_TAIL = 0.1  # The share of a component's rows that are its tail.
 
 
 class Splits(NamedTuple):
@@ -83,15 +83,16 @@ def try_splits(
 
 
 def _cuts(deviations: np.ndarray, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(3, n), each row's side: along the leading axis, core or tail, and along the leading axis of the tail."""
+    """(3, n), each row's side: along the leading axis, core or tail, and the far end of the worst √n rows."""
     if len(deviations) < 2:
         return np.zeros((3, len(deviations)), bool)
     deviations[np.isnan(deviations)] = 0
-    rank = int(_TAIL * len(scores))
-    tail = scores <= np.partition(scores, rank)[rank]
-    along_tail = deviations @ _leading_axis(deviations[tail], rng)
-    furthest = along_tail[np.abs(along_tail).argmax()]
-    return np.array([deviations @ _leading_axis(deviations, rng) > 0, tail, along_tail * furthest > furthest**2 / 2])
+    ranks = [int(_TAIL * len(scores)), int(np.sqrt(len(scores)))]
+    tail, worst = scores <= np.partition(scores, ranks)[ranks, None]
+    along = np.zeros(len(scores))
+    along[worst] = deviations[worst] @ _leading_axis(deviations[worst], rng)
+    furthest = along[np.abs(along).argmax()]
+    return np.array([deviations @ _leading_axis(deviations, rng) > 0, tail, along * furthest > furthest**2 / 2])
 
 
 def _leading_axis(deviations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
