@@ -22,6 +22,7 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.model.overfitting import Overfitting
 
 _SURPLUS = 4  # A round adds, and then prunes, at most one component for so many.
+_REFITTING = 10  # A merge within one large cluster can cost so many times less, once the rest is refitted.
 
 
 class Found(NamedTuple):
@@ -101,7 +102,9 @@ class Search:
         paying = self._significant(splits)
         rare = (splits.gains > np.maximum(splits.lighter, splits.noise)) & (not exploring)
         if not exploring:
-            paying = rare | (paying & (splits.gains > self._prunings(mixture, owned).costs.min()))
+            cheapest = self._prunings(mixture, owned).costs.min()
+            rare &= _REFITTING * splits.gains > cheapest
+            paying = rare | (paying & (splits.gains > cheapest))
         counts = np.maximum(np.bincount(mixture.classes, paying), exploring)
         ranks = np.where(paying | exploring, splits.gains, -np.inf)
         parents = _best(ranks, mixture.classes, np.minimum(counts, np.ceil(sizes / _SURPLUS) * (sizes > 1)))
@@ -134,5 +137,9 @@ def improved(mixture: Mixture, rows: Rows, problem: Problem, rng: np.random.Gene
     with suppress(SingularCovariance):
         before = search.settle(mixture, 1)  # The merit needs weights that are those of these rows.
         after = search.rearrange(before, exploring=False)
-        return None if after is before else after.mixture
+        if (
+            after is not before
+            and after.merit > search.settle(before.mixture, effort.LONG_RUN).merit + after.least_gain
+        ):
+            return after.mixture
     return None
