@@ -72,7 +72,7 @@ SWITCHES: dict[str, Switch] = {
     "effective rows": setting(Rows, "uneven", False),
     "several starts": setting(effort, "MOST_STARTS", 1),
     "stopping when starts agree": setting(effort, "AGREEING_STARTS", np.inf),
-    "comparing starts on the sample": setting(
+    "settling starts on the sample": setting(
         first, "_on_whole_sample", lambda found, *_: max(found, key=first._merit).mixture
     ),
     **{f"the start {recipe}": without_start(index) for index, recipe in enumerate(starts._VARIED)},

@@ -133,6 +133,7 @@ def _on_whole_sample(finalists: list[Found], searched: Rows, problem: Problem) -
         return max(finalists, key=_merit).mixture
     search = Search(problem.training, problem, problem.rng(finalists[0].mixture.n_components, 0, 1))
     mixture = max((search.settle(found.mixture, effort.SHORT_RUN) for found in finalists), key=_merit).mixture
+    mixture = search.settle(mixture, effort.LONG_RUN).mixture  # On real data, this often saves a pass.
     if problem.settings.searches and problem.survey.holds_every_row:  # Otherwise the first pass does this.
         return improved(mixture, search.rows, problem, search.rng) or mixture
     return mixture
