@@ -290,6 +290,11 @@ class GaussianMixture(DensityMixin, FittedMixture):
     def from_sklearn(cls, model: Any) -> Self:
         """From a fitted `sklearn.mixture.GaussianMixture`."""
         check_is_fitted(model)
+        if hasattr(model, "weight_concentration_"):
+            raise InputError(
+                "A BayesianGaussianMixture predicts from its posterior, so its answers would change here. For the "
+                "plain mixture with its parameters, pass its weights_, means_ and covariances_ to from_parameters."
+            )
         names = getattr(model, "feature_names_in_", None)
         return cls.from_parameters(
             model.weights_, model.means_, model.covariances_, model.covariance_type, feature_names=names

@@ -177,3 +177,9 @@ def test_an_unfitted_model_says_so():
 def test_bad_parameters_are_named(parameters, message):
     with pytest.raises(ValueError, match=message):
         GaussianMixture(**parameters).fit(blobs(12, CENTRES, 100)[0])
+
+
+def test_a_bayesian_mixture_is_not_taken_for_a_plain_one():
+    bayesian = theirs.BayesianGaussianMixture(n_components=2, random_state=0).fit(blobs(14, CENTRES, 30)[0])
+    with pytest.raises(ValueError, match="from_parameters"):
+        GaussianMixture.from_sklearn(bayesian)

@@ -81,3 +81,19 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     source, settings = open_data(np.arange(120.0).reshape(60, 2) ** 2 % 17), Settings((2,), algorithm="em", max_iter=6)
     assert Checkpoint(folder / "checkpoint.npz", source, settings).load().tracks[0].n_iter == 2
     assert run(source, settings, folder / "checkpoint.npz").track.n_iter == 6
+
+
+def stored_fit():
+    """Small enough to store, and stopped after its first pass."""
+    rows = np.sin(np.arange(1200.0).reshape(600, 2) ** 2) + np.arange(600)[:, None] % 3 * 4
+    return open_data(rows, weights=1 + np.arange(600) % 5), Settings((3,))
+
+
+def test_a_checkpoint_of_format_2_keeps_the_meaning_of_its_fields(tmp_path):
+    folder = shutil.copytree(STORED.with_name("format_2"), tmp_path / "stored")
+    state = Checkpoint(folder / "checkpoint.npz", *stored_fit()).load()
+    (track,) = state.tracks
+    assert (state.passes, state.survey.n_rows, state.survey.weight, track.status) == (2, 600, 1800, "running")
+    assert_allclose(state.survey.effective_rows, 1800**2 / 6600)
+    assert track.remaining > track.promised > 0
+    assert_allclose(run(*stored_fit(), folder / "checkpoint.npz").mixture.weights, 1 / 3, atol=1e-3)
