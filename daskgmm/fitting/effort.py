@@ -27,7 +27,7 @@ MOST_ITERATIONS, MOST_PASSES = 2000, 50
 # Starts.
 LEAST_SECONDS = 0.5  # Nobody minds this wait, however small the data.
 MOST_STARTS = 12
-AGREEING_STARTS = 3  # When so many reach the best optimum, no more are tried.
+AGREEING_STARTS = 5  # When so many reach the best optimum, no more are tried. Three often agree on a lesser one.
 STEPS_A_START = 150
 CALL_SECONDS = 1e-4  # What an E-step or an M-step costs in the interpreter.
 

@@ -65,6 +65,12 @@ class Overfitting(NamedTuple):
         typical = self.typical.take(np.zeros(len(own), np.intp)).covariance
         blended = covariance.merged(typical, own, np.zeros((len(own), mixture.n_features)))
         spikes = np.maximum(blended.log_determinants - covariance.log_determinants, 0) / 2
+        # With rows so few, each correlation overfits by more than the 1 of AIC (Hurvich and Tsai 1989).
+        parameters = mixture.family.covariance_parameters(mixture.n_features, mixture.n_factors)
+        parameters = max(parameters - mixture.n_features, 0)
+        spikes += (
+            (2 * _prior_rows(mixture, rows)) ** 2 * parameters / np.maximum(rows, 1 + parameters / mixture.n_features)
+        )
         if self.rounding.any():  # A rounded value stands for any in its step, so it is scored as spread evenly over it.
             spikes = spikes + covariance.precision_diagonals @ self.rounding / 2
         return np.broadcast_to(spikes, shares.shape)

@@ -21,4 +21,4 @@ def read_sample(model: FittedModel, source: Source, size: int, missing: str = "m
         tally = reader.reduce(surveyor, "survey")
     if not (n_rows := int(tally.counts[0])):
         raise InputError(f"{source.name} has no rows with anything observed. Check the data and its options.")
-    return standing_for(tally.sample.in_order(), tally.sums[0]), n_rows
+    return standing_for(tally.sample.in_order(), float(tally.sums[0])), n_rows

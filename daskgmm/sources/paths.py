@@ -174,8 +174,9 @@ def _hidden(path: str) -> bool:
     return any(part.startswith(("_", ".")) and "=" not in part for part in path.split("/"))
 
 
-def _natural(path: str) -> list[Any]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path))]
+def _natural(path: str) -> tuple[list[Any], str]:
+    """The text breaks ties such as 7 and 07, which the order of a listing must not."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path))], path
 
 
 def _head(file: File) -> bytes:

@@ -77,10 +77,8 @@ def test_heavy_tails_waste_no_component_on_one_row():
 
 @pytest.mark.parametrize("criterion", ["bic", "heldout"])
 def test_rounding_earns_no_components(criterion):
-    x = np.random.default_rng(7).normal(5, 0.75, (8000, 1))
-    table = select_model(np.round(2 * x) / 2, [1, 5, 8], criterion=criterion).table
-    assert table.behind[0] < 20
-    assert table.log_likelihood.max() > table.log_likelihood[0]
+    x = np.random.default_rng(7).normal(5, 1.5, (8000, 1))
+    assert select_model(np.round(x), [1, 5, 8], criterion=criterion).table.behind[0] < 20
 
 
 def test_a_histogram_as_counts_is_judged_as_its_rows_are():

@@ -116,6 +116,7 @@ def test_the_model_does_not_depend_on_the_threads_that_the_limit_allows(monkeypa
 def test_a_model_too_large_to_use_is_refused_before_it_is_loaded(tmp_path, capsys, monkeypatch, command):
     means = np.eye(45_000, 64)
     model = GaussianMixture.from_parameters(np.full(45_000, 1 / 45_000), means, means + 1, covariance_type="diag")
+    model.set_clusters([list(range(45_000))])  # Finding them would outlast the test.
     model.save(tmp_path / "model.npz")
     np.save(tmp_path / "rows.npy", np.eye(5, 64))
     monkeypatch.setattr(writing, "unmap_large_arrays", lambda: None)  # It would outlast the test.

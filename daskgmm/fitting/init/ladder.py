@@ -17,6 +17,7 @@ from daskgmm.model.covariances import SingularCovariance
 from daskgmm.model.mixture import Mixture
 
 _UP, _DOWN = 1.5, 0.95  # From one K to the next.
+_FIRST_JUDGED = 8  # Fewer components are cheap, and say little: a shared covariance gains late.
 _PATIENCE = 2  # Steps that find nothing better. One may fail only because a component still covers many clusters.
 
 
@@ -70,7 +71,7 @@ class _Ladder:
         steps_left = np.log(self._most / last.mixture.n_components) / np.log(_UP)
         if not steps_left or not _improving(self._rungs):
             return -np.inf
-        gain = abs(last.value - earlier[-1].value) if earlier else np.inf
+        gain = abs(last.value - earlier[-1].value) if last.mixture.n_components >= _FIRST_JUDGED else np.inf
         return last.value + 2 * gain * np.ceil(steps_left)
 
     def climb(self) -> None:
