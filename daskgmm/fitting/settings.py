@@ -16,7 +16,7 @@ from daskgmm.options import Option, Options
 
 MOST_COMPONENTS = 65_536
 # The bounds on a K that the fit chooses. On enough rows of real data, no criterion ever turns.
-MOST_CHOSEN, _MOST_PARAMETERS = 200, 1_000_000
+MOST_CHOSEN, _MOST_PARAMETERS = 100, 1_000_000
 LEAST_GAIN = 0.001  # log-likelihood per row, for each component
 _NARROW_FEATURES, _FULL_FEATURES = 32, 100  # Past the first, `full` has rivals. Past the second, it is slow to lose.
 _FEATURES_A_FACTOR, _MOST_FACTORS = 4, 10  # By default. Each factor costs about as much as a diagonal covariance.

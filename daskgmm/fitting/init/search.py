@@ -22,6 +22,7 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.model.overfitting import Overfitting
 
 _SURPLUS = 4  # A round adds, and then prunes, at most one component for so many.
+_TAIL_GAIN = 0.25  # For each feature, what a row can gain merely from a component for the tail.
 _REFITTING = 10  # A merge within one large cluster can cost so many times less, once the rest is refitted.
 
 
@@ -95,12 +96,13 @@ class Search:
         return best
 
     def _overgrown(self, mixture: Mixture, exploring: bool) -> tuple[Mixture, bool] | None:
-        """With the splits that seem to pay, and whether one parts a rare cluster: each of its rows gains over 1."""
+        """With the splits that seem to pay, and whether one parts a rare cluster, whose rows each gain much."""
         sizes = np.bincount(mixture.classes)
         owned = ownership(mixture, self.rows, self.rng)
         splits = self._splits(mixture, owned)
         paying = self._significant(splits)
-        rare = (splits.gains > np.maximum(splits.lighter, splits.noise)) & (not exploring)
+        distinct = splits.lighter * max(1, _TAIL_GAIN * mixture.n_features)
+        rare = (splits.gains > np.maximum(distinct, splits.noise)) & (not exploring)
         if not exploring:
             cheapest = self._prunings(mixture, owned).costs.min()
             rare &= _REFITTING * splits.gains > cheapest
