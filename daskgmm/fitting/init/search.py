@@ -22,6 +22,7 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.model.overfitting import Overfitting
 
 _SURPLUS = 4  # A round adds, and then prunes, at most one component for so many.
+_RARE = 0.02  # Of the average weight. The search's own rows show a larger cluster.
 _TAIL_GAIN = 0.25  # For each feature, what a row can gain merely from a component for the tail.
 _REFITTING = 10  # A merge within one large cluster can cost so many times less, once the rest is refitted.
 
@@ -93,6 +94,7 @@ class Search:
                     best = tried if tried.merit > best.merit else best
                     if gaining:
                         break
+                gaining &= exploring or rare  # On the whole sample, rounds are too dear to go on for less.
         return best
 
     def _overgrown(self, mixture: Mixture, exploring: bool) -> tuple[Mixture, bool] | None:
@@ -103,6 +105,7 @@ class Search:
         paying = self._significant(splits)
         distinct = splits.lighter * max(1, _TAIL_GAIN * mixture.n_features)
         rare = (splits.gains > np.maximum(distinct, splits.noise)) & (not exploring)
+        rare &= splits.lighter < _RARE / mixture.n_components
         if not exploring:
             cheapest = self._prunings(mixture, owned).costs.min()
             rare &= _REFITTING * splits.gains > cheapest
