@@ -68,9 +68,7 @@ class Overfitting(NamedTuple):
         # With rows so few, each correlation overfits by more than the 1 of AIC (Hurvich and Tsai 1989).
         parameters = mixture.family.covariance_parameters(mixture.n_features, mixture.n_factors)
         parameters = max(parameters - mixture.n_features, 0)
-        spikes += (
-            (2 * _prior_rows(mixture, rows)) ** 2 * parameters / np.maximum(rows, 1 + parameters / mixture.n_features)
-        )
+        spikes += 2 * _prior_rows(mixture, rows) * parameters / np.maximum(rows, 1 + parameters / mixture.n_features)
         if self.rounding.any():  # A rounded value stands for any in its step, so it is scored as spread evenly over it.
             spikes = spikes + covariance.precision_diagonals @ self.rounding / 2
         return np.broadcast_to(spikes, shares.shape)

@@ -24,7 +24,6 @@ from daskgmm.model.overfitting import Overfitting
 _SURPLUS = 4  # A round adds, and then prunes, at most one component for so many.
 _RARE = 0.02  # Of the average weight. The search's own rows show a larger cluster.
 _TAIL_GAIN = 0.25  # For each feature, what a row can gain merely from a component for the tail.
-_REFITTING = 10  # A merge within one large cluster can cost so many times less, once the rest is refitted.
 
 
 class Found(NamedTuple):
@@ -108,7 +107,6 @@ class Search:
         rare &= splits.lighter < _RARE / mixture.n_components
         if not exploring:
             cheapest = self._prunings(mixture, owned).costs.min()
-            rare &= _REFITTING * splits.gains > cheapest
             paying = rare | (paying & (splits.gains > cheapest))
         counts = np.maximum(np.bincount(mixture.classes, paying), exploring)
         ranks = np.where(paying | exploring, splits.gains, -np.inf)
