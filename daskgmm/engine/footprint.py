@@ -58,8 +58,11 @@ class Footprint:
 
     def client_bytes(self, threads: int) -> int:
         """The client's, at the peak of its own work."""
-        working = max((stage.on(threads) for stage in self.stages), default=0)
-        return max(CLIENT_BYTES, LIBRARY_BYTES + self.resident_bytes + working)
+        return max(CLIENT_BYTES, LIBRARY_BYTES + self.working_bytes(threads))
+
+    def working_bytes(self, threads: int) -> int:
+        """What that work takes, wherever it runs."""
+        return self.resident_bytes + max((stage.on(threads) for stage in self.stages), default=0)
 
 
 ROWS_ONLY = Footprint()

@@ -36,6 +36,7 @@ class ClusterPasses:
         self.cache = cache
         self.collection = is_collection(source.partitions)
         self.held: list[Future] = []  # One for each bundle whose rows are on the workers.
+        self.shared: tuple[Any, Future] | None = None  # A value that many tasks work on, and its copy there.
         self.fan_in: dict[str, int] = {}
         self.workers = remote.await_workers(client)
         self.plan = self._plan()
@@ -58,6 +59,20 @@ class ClusterPasses:
 
         return list(chain.from_iterable(self._run(build, function, name, on_progress)))
 
+    def work(
+        self, function: Callable[[Any, Any], Any], items: Sequence[Any], shared: Any, name: str, on_progress: OnProgress
+    ) -> list[Any]:
+        def attempt() -> list[Any]:
+            if self.shared is None or self.shared[0] is not shared:
+                self.shared = shared, self.client.scatter([tasks.Sized(shared)], hash=False)[0]
+            threads = max(self.plan.threads // len(items), 1)
+            graph = Graph()
+            calls = [(Parcel((function, item)), TaskRef(self.shared[1].key), threads) for item in items]
+            graph.add_leaves(name, tasks.work_on, calls, [1] * len(items))
+            return remote.run_graph(self.client, graph, name, on_progress)
+
+        return remote.with_retries(self.client, attempt, reset=self.close)
+
     def replan(self, footprint: Footprint) -> None:
         self.footprint = footprint
         old, new = self.plan, self._plan()
@@ -66,6 +81,7 @@ class ClusterPasses:
             self.close()
 
     def close(self) -> None:
+        self.shared = None
         while self.held:
             self.held.pop().release()
 

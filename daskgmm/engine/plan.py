@@ -47,6 +47,7 @@ class Plan:
     bundles : the partitions of each task.
     threads : of all the processes together.
     client_threads : for the client's own work, between passes.
+    workers_have_room : for that work too, beside the blocks that they keep.
     peak_bytes : projected, for the client and the workers together.
     """
 
@@ -55,6 +56,7 @@ class Plan:
     processes: int
     threads: int
     client_threads: int
+    workers_have_room: bool
     cached: bool
     data_bytes: int
     peak_bytes: int
@@ -112,7 +114,14 @@ def plan_on(
     cached = cache and data_bytes <= room and largest <= room / len(workers)
     peak = total(client_threads) + (data_bytes if cached else 0)
     bundles = aligned_runs(units, task_count(data_bytes, threads))
-    return Plan(units, bundles, len(workers), threads, client_threads, cached, data_bytes, peak)
+    kept = cached * data_bytes / CACHE_SHARE / threads
+    roomy = all(
+        not worker.in_client
+        and footprint.working_bytes(worker.threads) + worker.threads * kept + worker.overhead(footprint)
+        <= worker.memory
+        for worker in workers
+    )
+    return Plan(units, bundles, len(workers), threads, client_threads, roomy, cached, data_bytes, peak)
 
 
 def require_room(footprint: Footprint, needed: int, limit: int) -> None:

@@ -92,6 +92,23 @@ class Reader:
         """`function(index, partition)` of each partition, in order. A lost worker's calls are made again."""
         return self._passes.map(function, name, on_progress)
 
+    def work(
+        self,
+        function: Callable[[Any, Any], Result],
+        items: Sequence[Any],
+        shared: Any,
+        name: str,
+        heavy: bool,
+        on_progress: OnProgress = None,
+    ) -> list[Result]:
+        """The caller's own work, `function(item, shared)` of each item, in order.
+
+        If it is `heavy`, it goes to the workers that have room for it, and `shared` is sent to them only once.
+        """
+        if heavy and self.plan.workers_have_room and not isinstance(self._passes, ThreadPasses):
+            return self._passes.work(function, items, shared, name, on_progress)
+        return run_tasks(lambda item: function(item, shared), items, name, None, on_progress)
+
 
 def classes_in_sight(source: Source) -> int:
     """Those in the first block of the first, middle and last partitions, and at least the two that a classifier has."""

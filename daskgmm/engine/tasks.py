@@ -12,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 
-from daskgmm.engine.threads import serial_blas
+from daskgmm.engine.threads import lent_threads, serial_blas
 from daskgmm.engine.tree import tree_sum
 from daskgmm.errors import RunError
 from daskgmm.model.block import Block
@@ -144,6 +144,12 @@ def map_bundle(job: Parcel, bundle: Parcel | Bundle, first: int) -> list[Any]:
 def map_items(function: Parcel, items: Parcel) -> list[Any]:
     with serial_blas():
         return [function.value(item) for item in items.value]
+
+
+def work_on(job: Parcel, shared: Sized, threads: int) -> Any:
+    function, item = job.value
+    with serial_blas(), lent_threads(threads):
+        return function(item, shared.value)
 
 
 def add_sums(*parts: Sized) -> Sized:

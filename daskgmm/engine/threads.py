@@ -24,6 +24,7 @@ _blas_lock = threading.Lock()
 _blas_users = 0
 _blas_limit: Any = None
 _most_threads: ContextVar[int | None] = ContextVar("most_threads", default=None)
+_lent: ContextVar[bool] = ContextVar("lent", default=False)
 
 
 @cache
@@ -69,6 +70,17 @@ def thread_limit(count: int) -> Iterator[None]:
         _most_threads.reset(token)
 
 
+@contextmanager
+def lent_threads(count: int) -> Iterator[None]:
+    """Lets a worker's task use so many of its machine's cores, when there are too few tasks to fill them."""
+    token = _lent.set(True)
+    try:
+        with thread_limit(count):
+            yield
+    finally:
+        _lent.reset(token)
+
+
 def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`function` of each item, in order."""
     return list(thread_stream(function, items, ahead=len(items)))
@@ -78,7 +90,8 @@ def thread_stream(function: Callable[[Item], Result], items: Sequence[Item], ahe
     """`function` of each item, in order, with at most `ahead` results being made or waiting to be taken."""
     ahead = min(ahead, _most_threads.get() or ahead)
     # Waiting on the pool from inside it could deadlock, and a Dask worker has already shared out the cores.
-    if min(len(items), ahead) == 1 or threading.current_thread().name.startswith((_PREFIX, _DASK_PREFIX)):
+    nested = threading.current_thread().name.startswith((_PREFIX, _DASK_PREFIX)) and not _lent.get()
+    if min(len(items), ahead) <= 1 or nested:
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()

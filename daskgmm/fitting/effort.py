@@ -13,10 +13,15 @@ TEXTBOOK_SAMPLE_ROWS = 50_000  # Textbook EM needs a sample only for its start.
 SEARCH_ROWS = 20_000  # Clusters too rare for these are sought among the worst explained rows.
 SEARCH_ROWS_A_COMPONENT = 300
 LADDER_ROWS = 30_000  # Every K is judged on the same rows, when the fit chooses it.
-NEIGHBOURS = 2  # The K on each side of the best there, fitted to all the rows too, if they are cheap.
 ROWS_TO_SPARE = 5  # Times the fewest rows that leave no covariance singular.
 WORST_ROWS, WORST_CELLS = 8192, 524_288  # Every task of a pass may return so many.
 TEMPORARY_CELLS = 524_288  # Arrays of rows x components are made in pieces that stay in the cache.
+
+MOST_LEAVES = 32
+
+# Candidate lists.
+RANKS = 6
+RELISTING = 4
 
 # Iterations.
 SHORT_RUN = 3  # Enough to tell what a move is worth.
@@ -33,15 +38,23 @@ CALL_SECONDS = 1e-4  # What an E-step or an M-step costs in the interpreter.
 
 # Seconds on one core, fitted to the kernel: to load a value, and then for each component.
 _VALUE_SECONDS, _COMPONENT_SECONDS, _SQUARE_SECONDS, _PRODUCT_SECONDS = 1e-9, 6e-10, 1e-10, 2e-11
+_SORT_SECONDS = 5e-8
+_SLOW_STEP_SECONDS = 5e-3
 
 
-def row_seconds(shape: Shape, n_features: int) -> float:
-    """One row's E-step on one core."""
+def row_seconds(shape: Shape, n_features: int, densities: float | None = None) -> float:
+    """One row's E-step on one core, on all the components or on so many."""
+    densities = densities or shape.n_components
     products: float = n_features if shape.family.form is Dense else 0
     if shape.family.tied:  # A tied covariance whitens each row once.
-        products /= shape.n_components
+        products /= densities
     a_feature = _SQUARE_SECONDS * (1 + shape.n_factors) + _PRODUCT_SECONDS * products
-    return n_features * _VALUE_SECONDS + shape.n_components * (_COMPONENT_SECONDS + n_features * a_feature)
+    return n_features * _VALUE_SECONDS + densities * (_COMPONENT_SECONDS + n_features * a_feature)
+
+
+def leaf_seconds(n_parameters: int) -> float:
+    """A thread's piece of an E-step must repay, ten times over, its call and its set of statistics."""
+    return 10 * (CALL_SECONDS + 10 * _VALUE_SECONDS * n_parameters)
 
 
 def _rows_needed(shape: Shape, n_features: int) -> int:
@@ -71,3 +84,23 @@ def affordable_starts(shape: Shape, n_features: int, n_searched: int, n_rows: in
     seconds = row_seconds(shape, n_features)
     budget = (LEAST_SECONDS + 2 * n_rows * seconds) / n_candidates**0.5
     return max(1, min(int(budget / STEPS_A_START / (2 * CALL_SECONDS + n_searched * seconds)), MOST_STARTS))
+
+
+def lists_pay(shape: Shape, n_features: int, n_rows: int, short: float, long: float) -> bool:
+    """Whether an iteration on lists of these mean lengths, with its part of a relisting, takes half the time."""
+    relisting = 2 * row_seconds(shape, n_features, long) + _SORT_SECONDS + 10 * CALL_SECONDS / n_rows
+    return row_seconds(shape, n_features, short) + relisting / RELISTING < row_seconds(shape, n_features) / 2
+
+
+def _step_seconds(settings: Settings, n_sampled: int, n_features: int) -> float:
+    return n_sampled * max(row_seconds(shape, n_features) for shape in settings.shapes(n_features))
+
+
+def repays_float32(settings: Settings, n_sampled: int, n_features: int) -> bool:
+    """A quick fit would not repay compiling the kernel for a second precision."""
+    return _step_seconds(settings, n_sampled, n_features) > _SLOW_STEP_SECONDS
+
+
+def repays_tasks(settings: Settings, n_sampled: int, n_features: int) -> bool:
+    """Whether the work on the sample outweighs sending it to the workers. Textbook EM has none."""
+    return settings.algorithm == "auto" and _step_seconds(settings, n_sampled, n_features) > 10 * _SLOW_STEP_SECONDS

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain, groupby
 from typing import TYPE_CHECKING
 
 from daskgmm.engine.reader import Reader
-from daskgmm.engine.threads import serial_blas, thread_stream
+from daskgmm.engine.threads import serial_blas
 from daskgmm.errors import InputError
 from daskgmm.fitting import discriminant, effort
+from daskgmm.fitting.em.contest import not_ruled_out
 from daskgmm.fitting.em.passes import Passes
 from daskgmm.fitting.em.stopping import DROPPED
 from daskgmm.fitting.em.tracks import run_tracks
-from daskgmm.fitting.events import Event, Listener, Notice, PhaseStarted, Progress, StateReached
+from daskgmm.fitting.events import Event, Listener, Notice, PhaseStarted, StateReached
 from daskgmm.fitting.init.first import collapse_error, first_tracks
-from daskgmm.fitting.init.ladder import best_rungs
+from daskgmm.fitting.init.ladder import Candidate, chosen_candidates, given_candidates
 from daskgmm.fitting.memory import fit_footprint
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.problem import Problem
@@ -26,7 +29,6 @@ from daskgmm.fitting.survey.tally import Survey, Surveyor, conclude
 from daskgmm.kernels.devices import describe_path, require_device
 from daskgmm.kernels.estep import warm_up
 from daskgmm.model.covariances import SingularCovariance
-from daskgmm.model.mixture import Mixture
 from daskgmm.sources.source import Source
 from daskgmm.text import counted
 
@@ -79,7 +81,7 @@ def fit(
                 if source.labelled:
                     state = discriminant.start(state, shapes[0], problem, assess, source.grid)
                 else:
-                    state = _start(state, shapes, problem, emit)
+                    state = _start(state, shapes, problem, passes)
             except SingularCovariance:
                 raise collapse_error() from None
             emit(StateReached(state))
@@ -93,8 +95,13 @@ def fit(
 
 
 def _iterate(state: FitState, problem: Problem, passes: Passes, emit: Listener | None) -> FitState:
-    if problem.holding_out and state.final is None:
+    if state.final is None:
         state = run_tracks(state, problem, passes, emit)
+        while called := not_ruled_out(state.tracks, problem):
+            others = replace(state, tracks=tuple(track for track in state.tracks if track not in called))
+            candidates = [Candidate(Shape.of(track.mixture), track.mixture) for track in called]
+            state = run_tracks(_with_tracks(others, candidates, problem, passes), problem, passes, emit)
+    if problem.holding_out and state.final is None:
         winner = leader(state.tracks, problem)
         state = replace(state, final=Track((winner.mixture,), agreement=winner.agreement))
     return run_tracks(state, problem.on_all_rows(), passes, emit)
@@ -103,7 +110,7 @@ def _iterate(state: FitState, problem: Problem, passes: Passes, emit: Listener |
 def refuse_early(source: Source, settings: Settings) -> None:
     """What can be told without reading the data."""
     require_device(settings.device)
-    settings.shapes(len(source.features))
+    settings.shapes(len(source.features))  # It refuses too many factors.
     if source.labelled and (settings.selects or not settings.searches):
         raise InputError("With labels, give one number of components a class, one covariance type and no start.")
     if source.options.groups is not None and not source.labelled:
@@ -138,44 +145,37 @@ def _survey(source: Source, settings: Settings, passes: Passes) -> Survey:
     return survey
 
 
-def _start(state: FitState, shapes: list[Shape], problem: Problem, emit: Listener) -> FitState:
+def _start(state: FitState, shapes: list[Shape], problem: Problem, passes: Passes) -> FitState:
+    settings = problem.settings
     if problem.holding_out and not 0 < len(problem.training) < len(problem.sample):
         raise InputError(f"There are too few rows to hold out one in {HELD_OUT_ONE_IN}. Use the criterion bic.")
-    near: dict[Shape, Mixture | None] = dict.fromkeys(shapes)
-    if not problem.settings.components:
-        near, dropped = _candidates(shapes, problem)
-        state = replace(state, tracks=dropped)
-    shapes = [shape for shape in near if shape.n_components <= len(problem.training)]
-    if not shapes:
-        raise _too_few_rows(len(problem.training), problem.settings)
-
-    def begin(shape: Shape) -> tuple[list[Track], list[str]]:
-        try:
-            return first_tracks(shape, problem, len(shapes), near[shape])
-        except SingularCovariance:
-            return [], [f"K = {shape.n_components} with {shape.family.name} covariance collapsed, and was left out."]
-
-    for done, (tracks, warnings) in enumerate(thread_stream(begin, shapes, ahead=len(shapes)), start=1):
-        state = replace(state, tracks=(*state.tracks, *tracks), warnings=(*state.warnings, *warnings))
-        emit(Progress(done, len(shapes)))
-    if all(track.status == DROPPED for track in state.tracks):
+    if not settings.components:
+        (candidates,) = passes.on_sample(chosen_candidates, [shapes], problem, "choosing K")
+    elif not (shapes := [shape for shape in shapes if shape.n_components <= len(problem.training)]):
+        raise _too_few_rows(len(problem.training), settings)
+    elif settings.selects and settings.searches and settings.algorithm == "auto":
+        families = [list(same) for _, same in groupby(shapes, lambda shape: shape.family)]
+        candidates = list(chain.from_iterable(passes.on_sample(given_candidates, families, problem, "every K")))
+    else:
+        candidates = [Candidate(shape) for shape in shapes]
+    state = _with_tracks(state, candidates, problem, passes)
+    if all(track.waiting for track in state.tracks):
         raise SingularCovariance
     return state
 
 
-def _candidates(largest: list[Shape], problem: Problem) -> tuple[dict[Shape, Mixture | None], tuple[Track, ...]]:
-    """The shapes worth fitting to all the rows, each with a mixture of about its size; and those only to be scored."""
-    bests = best_rungs(largest, problem)
-    near: dict[Shape, Mixture | None] = {}
-    dropped = []
-    for shape in largest:
-        if (rung := bests.get(shape)) is None:
-            continue
-        if any(rung.trails(other) for other in bests.values()):
-            dropped.append(Track((rung.mixture,), status=DROPPED))
-            continue
-        starts = effort.affordable_starts(Shape.of(rung.mixture), rung.mixture.n_features, effort.SEARCH_ROWS, 0, 1)
-        for count in range(1, shape.n_components + 1):
-            if abs(count - rung.mixture.n_components) <= min(starts, effort.NEIGHBOURS):
-                near[shape._replace(n_components=count)] = rung.mixture
-    return near, tuple(dropped)
+def _with_tracks(state: FitState, candidates: list[Candidate], problem: Problem, passes: Passes) -> FitState:
+    begin = partial(_begin, sum(candidate.contends for candidate in candidates))
+    for tracks, warnings in passes.on_sample(begin, candidates, problem, "starts"):
+        state = replace(state, tracks=(*state.tracks, *tracks), warnings=(*state.warnings, *warnings))
+    return state
+
+
+def _begin(n_contending: int, candidate: Candidate, problem: Problem) -> tuple[list[Track], list[str]]:
+    shape, near, contends = candidate
+    if near is not None and not contends:
+        return [Track((near,), status=DROPPED)], []
+    try:
+        return first_tracks(shape, problem, n_contending, near)
+    except SingularCovariance:
+        return [], [f"K = {shape.n_components} with {shape.family.name} covariance collapsed, and was left out."]

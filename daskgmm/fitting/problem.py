@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from daskgmm.fitting import effort
 from daskgmm.fitting.init.starts import Starter
 from daskgmm.fitting.rows import Rows
 from daskgmm.fitting.settings import Settings, Shape
@@ -57,9 +58,13 @@ class Problem:
 
     @cached_property
     def sample(self) -> Rows:
-        return Rows(
-            self.survey.sample, self.survey.holds_every_row and self.weighting == "counts", self.settings.device
+        survey = self.survey
+        counted = survey.holds_every_row and self.weighting == "counts"
+        in_range = max(-survey.low.min(), survey.high.max()) < np.finfo(np.float32).max
+        narrows = survey.sample.rows.dtype == np.float64 and effort.repays_float32(
+            self.settings, *survey.sample.rows.shape
         )
+        return Rows(survey.sample, counted, self.settings.device, rough=bool(in_range and narrows))
 
     @cached_property
     def training(self) -> Rows:

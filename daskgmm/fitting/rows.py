@@ -1,33 +1,37 @@
 """Rows held in memory, on which mixtures are evaluated."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
-from daskgmm.engine.threads import thread_map, thread_sum
+from daskgmm.engine.threads import thread_sum
 from daskgmm.fitting import effort
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.survey.sampling import head
-from daskgmm.kernels.estep import expect
-from daskgmm.kernels.result import Wanted
+from daskgmm.kernels.arguments import Candidates
+from daskgmm.kernels.candidates import between, mean_length
+from daskgmm.kernels.estep import expect, float32_resolves
+from daskgmm.kernels.result import Expectation, Ranking, Wanted
 from daskgmm.model.block import Block, pick
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.objective import EMPTY_SHARE, Point
 from daskgmm.model.overfitting import row_shares, weight_sums
 
-# A thread's piece must repay its waking, and one set of statistics.
-_LEAF_SECONDS, _LEAF_ROWS, _MOST_LEAVES = 1e-3, 1024, 32
-
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """`counted` says that the weights are counts, and not relative ones or a sample's."""
+    """`counted` says that the weights are counts, and not relative ones or a sample's.
+
+    `rough` allows them to be `narrowed`. With `candidates`, each row is evaluated on those alone.
+    """
 
     block: Block
     counted: bool = False
     device: str = "cpu"
+    rough: bool = False
+    candidates: Candidates | None = None
 
     def __len__(self) -> int:
         return len(self.block)
@@ -45,52 +49,62 @@ class Rows:
         """(Σw)²/Σw²."""
         return 1 / np.square(self.block.row_weights / self.weight).sum() if self.uneven else self.weight
 
-    @cached_property
-    def _leaves(self) -> dict[int, list[Block]]:
-        return {}
+    def narrowed(self, mixture: Mixture) -> Self:
+        """In float32, which halves the time, if that is fine enough for a search or an inner iteration."""
+        return self._in_float32 if self.rough and float32_resolves(mixture) else self
 
-    def leaves(self, mixture: Mixture) -> list[Block]:
+    @cached_property
+    def _in_float32(self) -> Self:
+        return replace(self, block=replace(self.block, rows=self.block.rows.astype(np.float32)), rough=False)
+
+    def leaves(self, mixture: Mixture) -> list[slice]:
         """Pieces that are long enough to be worth a thread; how many threads there are plays no part."""
-        seconds = len(self) * effort.row_seconds(Shape.of(mixture), mixture.n_features)
-        count = 1 << max(min(int(seconds / _LEAF_SECONDS), _MOST_LEAVES, len(self) // _LEAF_ROWS).bit_length() - 1, 0)
-        count = count if self.device == "cpu" else 1  # A GPU wants all it can get at once.
-        if count not in self._leaves:
-            self._leaves[count] = self.block.split(-(-len(self) // count))
-        return self._leaves[count]
+        densities = mean_length(self.candidates) if self.candidates else mixture.n_components
+        seconds = len(self) * effort.row_seconds(Shape.of(mixture), mixture.n_features, densities)
+        count = min(int(seconds / effort.leaf_seconds(mixture.n_parameters)), effort.MOST_LEAVES)
+        count = 1 << max(count.bit_length() - 1, 0) if self.device == "cpu" else 1  # A GPU wants all at once.
+        size = -(-len(self) // count)
+        return [slice(start, min(start + size, len(self))) for start in range(0, len(self), size)]
+
+    def expect(self, mixture: Mixture, wanted: Wanted) -> Expectation:
+        """The E-step. What is wanted of each row may be its score, its component and its ranking."""
+        return thread_sum(partial(self._of_leaf, mixture, wanted), self.leaves(mixture.factorised()))
 
     def evaluate(self, mixture: Mixture) -> Point:
-        """The E-step."""
+        """The E-step's totals alone."""
 
-        def total(block: Block) -> Point:
-            result = expect(block, mixture, Wanted(statistics=True), self.device)
+        def total(leaf: slice) -> Point:
+            result = self._of_leaf(mixture, Wanted(statistics=True), leaf)
             assert result.statistics is not None
             return Point(mixture, result.log_likelihood, result.statistics)
 
         leaves = self.leaves(mixture.factorised())  # Once, before the threads all try to.
         return thread_sum(total, leaves) * (1 / self.weight)
 
-    def scores(self, mixture: Mixture) -> np.ndarray:
-        parts = thread_map(lambda block: expect(block, mixture, Wanted(), self.device).scores, self.leaves(mixture))
-        return np.concatenate(parts)
+    def rank(self, mixture: Mixture, ranks: int) -> Ranking:
+        ranking = self.expect(mixture, Wanted(densities=False, ranks=min(ranks, max(mixture.n_components, 2)))).ranking
+        assert ranking is not None
+        return ranking
 
-    def row_shares(self, mixture: Mixture, owners: np.ndarray | None = None) -> np.ndarray:
-        """(K,) the share of all the weight in a typical row of each component: by `owners`, or by responsibilities."""
+    def _of_leaf(self, mixture: Mixture, wanted: Wanted, leaf: slice) -> Expectation:
+        if leaf.stop - leaf.start == len(self):  # A device keeps its copy of the block itself.
+            return expect(self.block, mixture, wanted, self.device, self.candidates)
+        candidates = self.candidates and between(self.candidates, leaf.start, leaf.stop)
+        return expect(self.block.take(leaf), mixture, wanted, self.device, candidates)
+
+    def row_shares(self, owners: np.ndarray | None, n_components: int) -> np.ndarray:
+        """(K,) the share of all the weight in a typical row of each component. Only `uneven` rows need `owners`."""
         if not self.uneven:
-            return np.full(mixture.n_components, 1 / self.weight)
-        weights = self.block.row_weights / self.weight
-        if owners is not None:
-            return row_shares(weight_sums(owners, weights, mixture.n_components))
-        each = [replace(self, block=replace(self.block, weights=weights**power)) for power in (1, 2)]
-        return row_shares(np.array([rows.evaluate(mixture).statistics.mass * rows.weight for rows in each]))
+            return np.full(n_components, 1 / self.weight)
+        return row_shares(weight_sums(owners, self.block.row_weights / self.weight, n_components))
 
-    def stratified(self, mixture: Mixture) -> Self:
+    def stratified(self, mixture: Mixture, owners: np.ndarray) -> Self:
         """Reweighted to give each component its weight, so that one sampled stray does not stand for a cluster."""
-        owners = expect(self.block, mixture, Wanted(components=True, densities=False), self.device).components
         ratios = mixture.weights / np.maximum(self.evaluate(mixture).statistics.mass, EMPTY_SHARE)
         return replace(self, block=replace(self.block, weights=self.block.row_weights * ratios[owners]))
 
     def head(self, count: int) -> Self:
-        return self if count >= len(self) else type(self)(head(self.block, count), device=self.device)
+        return self if count >= len(self) else replace(self, block=head(self.block, count), counted=False)
 
     def with_exact(self, exact: Block, total_weight: float) -> Self:
         """These rows joined by some that are known in full, such as the worst explained.
@@ -103,4 +117,4 @@ class Rows:
         weights = self.block.row_weights
         rest = max(total_weight - exact.total_weight, np.spacing(total_weight))
         sampled = replace(self.block, weights=weights * (rest / weights[others].sum()))
-        return type(self)(pick([exact, sampled], np.r_[: len(exact), len(exact) + others]), device=self.device)
+        return replace(self, block=pick([exact, sampled], np.r_[: len(exact), len(exact) + others]), counted=False)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from daskgmm.fitting.em.corrected import LEAST_DAMPING
-from daskgmm.fitting.em.stopping import RUNNING
+from daskgmm.fitting.em.stopping import DROPPED, RUNNING
 from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
 from daskgmm.model.mixture import Mixture
@@ -63,6 +63,11 @@ class Track:
     remaining: float | None = None
     chances: int = 0
     agreement: Agreement | None = None
+
+    @property
+    def waiting(self) -> bool:
+        """Whether it was set aside before any step."""
+        return self.status == DROPPED and self.remaining is None
 
     @property
     def evaluation(self) -> Evaluation:

@@ -37,14 +37,14 @@ def _add_all_rows(k: int, terms: Terms, scratch: Scratch, width: int, results: R
 
 
 @stage
-def _add_listed_rows(low: int, high: int, terms: Terms, scratch: Scratch, rows: ndarray, results: Results) -> None:
+def _add_listed_rows(components: ndarray, terms: Terms, scratch: Scratch, rows: ndarray, results: Results) -> None:
     shares, listed, lengths, anchors = scratch.shares, scratch.listed, scratch.lengths, terms.anchors
     first, second, top = results.first, results.second, 0
     if terms.form != DENSE:
-        listed_diagonal_moments(rows, shares, listed, lengths, anchors, low, high, first, second)
+        listed_diagonal_moments(rows, shares, listed, lengths, anchors, components, first, second)
         first, second, top = results.sums, results.products, terms.n_features
-    for k in range(low, high if terms.form in (DENSE, FACTORS) else low):
-        if at(lengths, k):
+    for k in components:
+        if terms.form in (DENSE, FACTORS) and at(lengths, k):
             factors, centred, weighted = scratch.factors[k], scratch.listed_centred, scratch.listed_weighted
             for a in range(len(factors)):
                 for n in range(at(lengths, k)):
@@ -62,9 +62,9 @@ def accumulate(
     width, n_features, rows_loaded = tile.width, terms.n_features, tile.by_rows
     for t in range(0, width, SPAN * lanes(shares)):
         store(load(per_row, SCALE, t) * load(per_row, WEIGHT, t), per_row, SCALE, t)
-    for low in range(0, len(shares), tile.together):
-        high, any_listed = low + tile.together, False
-        for k in range(low, high):
+    for low in range(0, len(tile.components), tile.together):
+        components, any_listed = tile.components[low : low + tile.together], False
+        for k in components:
             active = weigh(shares, per_row, width, k, at(terms.negligible, k), results.mass)
             lengths[k] = 0
             if active > terms.listed_share * width and not tile.by_rows:
@@ -77,8 +77,8 @@ def accumulate(
             if not rows_loaded:
                 transpose(columns[:n_features, : tile.length], scratch.rows)
                 rows_loaded = True
-            fill_gaps(batch, tile, low, scratch.rows, False)
-            _add_listed_rows(low, high, terms, scratch, rows, results)
+            fill_gaps(batch, tile, at(components, 0), scratch.rows, False)
+            _add_listed_rows(components, terms, scratch, rows, results)
     if terms.form == WHITENED:
         row, top, sums, products = np.intp(WEIGHT), np.intp(0), results.sums, results.products
         moments_by_blocks(columns, per_row, width, centre, row, top, n_features, sums, products, scratch.weighted)

@@ -19,6 +19,15 @@ class Batch(NamedTuple):
     fills: ndarray  # (gaps, K or more), each component's value for each gap
 
 
+class Candidates(NamedTuple):
+    """Groups of consecutive rows, and the components that each group is evaluated on."""
+
+    row_bounds: ndarray  # (groups + 1,)
+    list_bounds: ndarray  # (groups + 1,), in `components`
+    components: ndarray  # the lists, end to end
+    least: float = 0.0  # a responsibility this small, beside the row's largest, adds to no sum
+
+
 class Terms(NamedTuple):
     """A mixture in the tile's precision. Padding is zero."""
 
@@ -34,7 +43,7 @@ class Terms(NamedTuple):
     form: int
     n_features: int
     rank: int  # each component's factors, or the features that whitening leaves
-    by_rows: bool  # there are too few components to repay transposing a tile
+    most_by_rows: int  # so few components do not repay transposing a tile
     listed_share: float  # list the rows when a smaller share of a tile counts
 
 
@@ -68,6 +77,8 @@ class Results(NamedTuple):
     totals: ndarray  # (3,), indexed by the names below
     components: ndarray  # (n,)
     probabilities: ndarray  # (n, K)
+    ranked: ndarray  # (n, ranks), the likeliest components
+    log_odds: ndarray  # (n, ranks), of each against the first
     mass: ndarray  # (K,)
     first: ndarray  # (K, D padded)
     second: ndarray  # (K or 1, D padded, D padded), or (K, 1, D padded)
@@ -87,3 +98,4 @@ class Tile(NamedTuple):
     end_gap: np.intp
     together: int  # components at a time; each fills gaps in its own way
     by_rows: bool  # the features run along the lanes throughout
+    components: ndarray  # those that its rows are evaluated on

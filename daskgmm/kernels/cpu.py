@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from daskgmm.kernels.arguments import DENSE, WHITENED, Batch, Results
-from daskgmm.kernels.result import Expectation, Wanted
+from daskgmm.kernels.arguments import DENSE, WHITENED, Batch, Candidates, Results
+from daskgmm.kernels.result import Expectation, Ranking, Wanted
 from daskgmm.kernels.scratch import scratch_for
 from daskgmm.kernels.terms import NO_CODES, Prepared, prepare
 from daskgmm.kernels.tied import whitening_of, whitening_once_pays
@@ -18,6 +18,7 @@ from daskgmm.model.statistics import Statistics
 
 _NO_FLOATS, _NO_INDICES = np.empty(0), np.empty(0, np.intp)
 _NO_PRODUCTS = (np.empty((0, 0)), np.empty((0, 0, 0)))
+_NO_RANKING = Ranking.blank(0, 0)
 
 
 class Gaps(NamedTuple):
@@ -54,6 +55,7 @@ def sweep(
     wanted: Wanted,
     offsets: np.ndarray | None = None,
     gaps: Gaps | None = None,
+    candidates: Candidates | None = None,
 ) -> Expectation:
     """The E-step in the precision of the rows. Rows with gaps that `gaps` does not fill are left unscored."""
     rows, weights, dtype, n_components = block.rows, block.weights, block.rows.dtype, mixture.n_components
@@ -81,22 +83,28 @@ def sweep(
         moments = (np.zeros(n_components), np.zeros(terms.anchors.shape), np.zeros(second_shape))
         if terms.rank:
             products = (np.zeros(layout.products_shape[::2]), np.zeros(layout.products_shape))
+    ranking = Ranking.blank(len(rows), wanted.ranks) if wanted.ranks else _NO_RANKING
     results = Results(
         np.empty(len(rows)),
         np.zeros(3),
         np.empty(len(rows), np.int32) if wanted.components else NO_CODES,
         np.empty((len(rows), n_components), dtype) if wanted.probabilities else none,
+        *ranking,
         *moments,
         *products,
         wanted.log_joint or not (wanted.densities or wanted.probabilities or wanted.statistics),
     )
-    arguments = (batch, terms, projection, scratch_for(layout, n_components, dtype), results)
+    candidates = candidates or Candidates(
+        np.array([0, len(rows)]), np.array([0, n_components]), np.arange(n_components)
+    )
+    arguments = (batch, candidates, terms, projection, scratch_for(layout, n_components, dtype), results)
     _entry_point(arguments)(*arguments)
 
     likelihood, ambiguity, unscored = results.totals.tolist()
     result = Expectation(results.scores, unit * likelihood, unit * ambiguity, all_scored=not unscored)
     result.components = results.components if wanted.components else None
     result.probabilities = results.probabilities if wanted.probabilities else None
+    result.ranking = ranking if wanted.ranks else None
     if wanted.statistics:
         statistics = _statistics(results, prepared, mixture)
         result.statistics = statistics if unit == 1 else statistics * unit

@@ -22,6 +22,7 @@ from daskgmm.kernels.simd import (
 )
 
 _STRIP_FEATURES = 64
+_STRIP_COMPONENTS = 8
 ROWS_AT_ONCE = 2 * SPAN
 
 
@@ -73,30 +74,40 @@ def diagonal_log_joint(
     scales: ndarray,
     biases: ndarray,
     peaks: ndarray,
-    low: int,
-    high: int,
+    components: ndarray,
     out: ndarray,
 ) -> None:
-    """peak - |s∘(x - μ)|² for components low to high. A strip of rows stays in cache for all of them."""
-    for t in range(0, width, SPAN * lanes(columns)):
-        for start in range(0, n_features, _STRIP_FEATURES):
-            for k in range(low, high):
-                total = load(out, k, t) if start else splat(columns, at(peaks, k))
-                for j in range(start, min(start + _STRIP_FEATURES, n_features)):
-                    y = (load(columns, j, t) - at(anchors, k, j)) * at(scales, k, 0, j) + at(biases, k, j)
-                    total -= y * y
-                store(total, out, k, t)
+    """peak - |s∘(x - μ)|² for these components. A strip of the rows and of them stays in cache.
+
+    They go in pairs, since each sum waits for its own last step. An odd one is its own pair.
+    """
+    for first in range(0, len(components), _STRIP_COMPONENTS):
+        last = min(first + _STRIP_COMPONENTS, len(components)) - 1
+        for t in range(0, width, SPAN * lanes(columns)):
+            for start in range(0, n_features, _STRIP_FEATURES):
+                for place in range(first, last + 1, 2):
+                    a, b = at(components, place), at(components, min(place + 1, last))
+                    total_a = load(out, a, t) if start else splat(columns, at(peaks, a))
+                    total_b = load(out, b, t) if start else splat(columns, at(peaks, b))
+                    for j in range(start, min(start + _STRIP_FEATURES, n_features)):
+                        x = load(columns, j, t)
+                        y = (x - at(anchors, a, j)) * at(scales, a, 0, j) + at(biases, a, j)
+                        total_a -= y * y
+                        y = (x - at(anchors, b, j)) * at(scales, b, 0, j) + at(biases, b, j)
+                        total_b -= y * y
+                    store(total_a, out, a, t)
+                    store(total_b, out, b, t)
 
 
 @stage
 def diagonal_log_joint_by_rows(
-    rows: ndarray, anchors: ndarray, scales: ndarray, biases: ndarray, peaks: ndarray, out: ndarray
+    rows: ndarray, anchors: ndarray, scales: ndarray, biases: ndarray, peaks: ndarray, components: ndarray, out: ndarray
 ) -> None:
     """The same for rows that may still be in main memory: the next few are fetched while these are scored."""
-    step, fetches = lanes(out), -(-ROWS_AT_ONCE // len(peaks))
+    step, fetches = lanes(out), -(-ROWS_AT_ONCE // len(components))
     for start in range(0, len(rows), ROWS_AT_ONCE):
         t, fetched = min(start, len(rows) - ROWS_AT_ONCE), 0  # The last groups overlap.
-        for k in range(len(peaks)):
+        for k in components:
             upper = lower = splat(out, 0)
             for j in range(0, rows.shape[1], step):
                 for _ in range(fetches):
@@ -109,7 +120,7 @@ def diagonal_log_joint_by_rows(
                 lower -= y * y
             store_stacked(upper, out, k, t)
             store_stacked(lower, out, k, t + SPAN)
-    for k in range(len(peaks)):
+    for k in components:
         for t in range(0, len(rows), SPAN * step):
             store(load(out, k, t) + at(peaks, k), out, k, t)
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from daskgmm.errors import InputError
+from daskgmm.kernels.arguments import Candidates
+from daskgmm.kernels.candidates import renumber, unions
 from daskgmm.kernels.cpu import sweep
 from daskgmm.kernels.gaps import sweep_gaps
 from daskgmm.kernels.patterns import slabs_by_pattern
@@ -32,14 +34,26 @@ def float32_suffices(mixture: Mixture) -> bool:
     return mixture.prepared["float32"]
 
 
-def expect(block: Block, mixture: Mixture, wanted: Wanted, device: str = "cpu") -> Expectation:
-    """A row with nothing observed scores NaN, belongs to component -1 and adds to no sum."""
+def float32_resolves(mixture: Mixture) -> bool:
+    """Whether float64 rows, rounded to float32, would move by under a thousandth of any component's deviation."""
+    return float32_suffices(mixture) and (mixture.means**2 * mixture.covariance.precision_diagonals).max() < 1e8
+
+
+def expect(
+    block: Block, mixture: Mixture, wanted: Wanted, device: str = "cpu", candidates: Candidates | None = None
+) -> Expectation:
+    """A row with nothing observed scores NaN, belongs to component -1 and adds to no sum.
+
+    With `candidates`, rows need be evaluated only on those, and there are no `probabilities` to be had.
+    """
     if block.rows.dtype == np.float32 and not float32_suffices(mixture):
         block = _in_float64(block)
-    result = _sweep_complete(block, mixture, wanted, device)
+    result = _sweep_complete(block, mixture, wanted, device, candidates)
     result.filled = block.rows.astype(np.float64) if wanted.filled else None
     if not result.all_scored and (unscored := np.isnan(result.scores)).any():
-        _redo(block, np.flatnonzero(unscored), mixture, wanted, result)
+        rows = np.flatnonzero(unscored)
+        for stretch, components in [(rows, None)] if candidates is None else unions(candidates, rows):
+            _redo(block, stretch, mixture, components, wanted, result)
     return result
 
 
@@ -47,18 +61,30 @@ def _in_float64(block: Block) -> Block:
     return replace(block, rows=block.rows.astype(np.float64, copy=False))
 
 
-def _sweep_complete(block: Block, mixture: Mixture, wanted: Wanted, device: str) -> Expectation:
-    if device == "cuda" and block.rows.dtype == np.float32 and len(block) and not mixture.n_factors:
+def _sweep_complete(
+    block: Block, mixture: Mixture, wanted: Wanted, device: str, candidates: Candidates | None
+) -> Expectation:
+    on_gpu = device == "cuda" and candidates is None and not (wanted.ranks or mixture.n_factors)
+    if on_gpu and block.rows.dtype == np.float32 and len(block):
         from daskgmm.kernels.gpu.sweep import sweep as sweep_on_gpu
 
         return sweep_on_gpu(block, mixture, wanted)
     # Whitening once gains more than float32 would, where only float64 is fine enough for it.
     if mixture.n_components > 2 and whitening_once_pays(mixture, _FLOAT64):
         block = block if whitening_once_pays(mixture, block.rows.dtype) else _in_float64(block)
-    return sweep(block, mixture, wanted)
+    return sweep(block, mixture, wanted, candidates=candidates)
 
 
-def _redo(block: Block, unscored: np.ndarray, mixture: Mixture, wanted: Wanted, result: Expectation) -> None:
+def _redo(
+    block: Block,
+    unscored: np.ndarray,
+    mixture: Mixture,
+    components: np.ndarray | None,
+    wanted: Wanted,
+    result: Expectation,
+) -> None:
+    """On those `components`, or on all."""
+    mixture = mixture if components is None else mixture.take(components)
     block = replace(block, kept=None)
     missing = np.isnan(block.take(unscored).rows)
     observed = count_gaps(missing) < mixture.n_features
@@ -75,6 +101,8 @@ def _redo(block: Block, unscored: np.ndarray, mixture: Mixture, wanted: Wanted, 
             part = sweep_gaps(rows, mixture, wanted)
         overflowed = np.isnan(part.scores)
         part.scores[overflowed] = -np.inf
+        if components is not None:
+            renumber(part, components, result.statistics)
         result.absorb(part, where)
         hopeless.append(where[overflowed])
     if result.components is not None:

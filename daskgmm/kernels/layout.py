@@ -16,7 +16,7 @@ class Layout(NamedTuple):
     second_shape: tuple[int, int]
     products_shape: tuple[int, int, int]
     listed_share: float
-    by_rows: bool
+    most_by_rows: int
 
 
 def round_up(size: int, step: int) -> int:
@@ -54,13 +54,13 @@ def layout_for(form: int, n_features: int, n_components: int, rank: int, itemsiz
         pairs = 1.5 * n_features * (n_features + 1) / 2 / narrow
         all_rows = pairs if n_features <= PAIRWISE_FEATURES else by_blocks(0, n_features)
         second, share = triangle(0, n_features), share_to_list(all_rows, by_listing(0, n_features))
-        return Layout(tile, second[1], 0, 0, second, (0, 0, 0), share, False)
+        return Layout(tile, second[1], 0, 0, second, (0, 0, 0), share, 0)
     size = n_features + n_factors
     padded, products = round_up(size, wide), (1, *triangle(0, size)) if form == WHITENED else (0, 0, 0)
     all_rows, listed = n_features * (1.5 / narrow + 12 / tile), 4.2 * -(-n_features // wide)
     if form == FACTORS:
         products = (n_components, *triangle(n_features, size))
         all_rows, listed = all_rows + by_blocks(n_features, size), listed + n_factors + by_listing(n_features, size)
-    by_rows = form == DIAGONAL and n_components <= min(6, 2 * n_features // wide)
+    by_rows = min(6, 2 * n_features // wide) if form == DIAGONAL else 0
     projected = round_up(rank - n_factors, 4), round_up(n_factors, 4)
     return Layout(tile, padded, *projected, (1, padded), products, share_to_list(all_rows, listed), by_rows)

@@ -105,14 +105,13 @@ def listed_diagonal_moments(
     listed: ndarray,
     lengths: ndarray,
     anchors: ndarray,
-    low: int,
-    high: int,
+    components: ndarray,
     first: ndarray,
     second: ndarray,
 ) -> None:
-    """For components low to high. A strip of features stays in cache for all of them."""
+    """For these components. A strip of features stays in cache for all of them."""
     for j in range(0, rows.shape[1], SPAN * lanes(rows)):
-        for k in range(low, high):
+        for k in components:
             if at(lengths, k):
                 centre = load(anchors, k, j)
                 sums = squares = splat(rows, 0)

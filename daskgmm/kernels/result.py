@@ -13,6 +13,7 @@ class Wanted(NamedTuple):
     """Without `densities`, the scores tell only which rows are unscored, and their totals nothing.
 
     `log_joint` is set only in LOG_JOINT, which gives logs in `probabilities`, up to a constant in each row.
+    `ranks` asks for so many of each row's likeliest components.
     """
 
     statistics: bool = False
@@ -21,9 +22,35 @@ class Wanted(NamedTuple):
     filled: bool = False
     densities: bool = True
     log_joint: bool = False
+    ranks: int = 0
 
 
 LOG_JOINT = Wanted(probabilities=True, densities=False, log_joint=True)
+
+
+class Ranking(NamedTuple):
+    """Each row's likeliest components, in order. Of two that are exactly as likely, only one is there.
+
+    Attributes
+    ----------
+    components : (n, ranks) int32. They are valid indices even where a row has too few, or is unscored.
+    log_odds : (n, ranks) float32, against the likeliest; -inf in those places.
+    """
+
+    components: np.ndarray
+    log_odds: np.ndarray
+
+    @classmethod
+    def blank(cls, n_rows: int, ranks: int) -> "Ranking":
+        return cls(np.empty((n_rows, ranks), np.int32), np.empty((n_rows, ranks), np.float32))
+
+    def take(self, rows: np.ndarray) -> "Ranking":
+        return Ranking(self.components.take(rows, 0), self.log_odds.take(rows, 0))
+
+    def inherited(self, heirs: np.ndarray) -> "Ranking":
+        """With each component k replaced by those in `heirs[k]`, (K, any), which take its odds."""
+        components = heirs.astype(np.int32).take(self.components, 0).reshape(len(self.components), -1)
+        return Ranking(components, self.log_odds.repeat(heirs.shape[1], 1))
 
 
 @dataclass(eq=False)
@@ -39,6 +66,7 @@ class Expectation:
     probabilities : (n, K) responsibilities.
     filled : (n, D), the rows with each gap's conditional mean.
     all_scored : true when it is known that no score is NaN, which spares looking.
+    ranking : each row's likeliest components.
     """
 
     scores: np.ndarray
@@ -49,6 +77,7 @@ class Expectation:
     probabilities: np.ndarray | None = None
     filled: np.ndarray | None = None
     all_scored: bool = False
+    ranking: Ranking | None = None
 
     @classmethod
     def blank(cls, n_rows: int, n_components: int, wanted: Wanted) -> "Expectation":
@@ -56,6 +85,18 @@ class Expectation:
         components = np.empty(n_rows, np.int32) if wanted.components else None
         probabilities = np.empty((n_rows, n_components)) if wanted.probabilities else None
         return cls(np.full(n_rows, np.nan), 0.0, 0.0, None, components, probabilities)
+
+    def __add__(self, other: "Expectation") -> "Expectation":
+        """The E-step of these rows and then the other's, without `probabilities` and `filled`."""
+        scores = np.concatenate([self.scores, other.scores])
+        total = Expectation(scores, self.log_likelihood + other.log_likelihood, self.ambiguity + other.ambiguity)
+        if self.statistics is not None and other.statistics is not None:
+            total.statistics = self.statistics + other.statistics
+        if self.components is not None and other.components is not None:
+            total.components = np.concatenate([self.components, other.components])
+        if self.ranking is not None and other.ranking is not None:
+            total.ranking = Ranking(*map(np.concatenate, zip(self.ranking, other.ranking, strict=True)))
+        return total
 
     def absorb(self, part: "Expectation", where: slice | np.ndarray) -> None:
         """Take in the E-step of the rows at `where`, which were unscored here."""
@@ -68,6 +109,7 @@ class Expectation:
             (self.components, part.components),
             (self.probabilities, part.probabilities),
             (self.filled, part.filled),
+            *zip(self.ranking or (), part.ranking or (), strict=False),
         ):
             if mine is not None and theirs is not None:
                 mine[where] = theirs

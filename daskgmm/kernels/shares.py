@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from daskgmm.kernels.arguments import AMBIGUITY, BEST, SCALE, SCORE, WEIGHT
+from daskgmm.kernels.arguments import AMBIGUITY, BEST, SCALE, SCORE, WEIGHT, Tile
 from daskgmm.kernels.jit import stage
 from daskgmm.kernels.simd import (
     SPAN,
@@ -30,28 +30,53 @@ def add_offsets(offsets: ndarray, shares: ndarray) -> None:
 
 
 @stage
-def mask_labels(labels: ndarray, owners: ndarray, shares: ndarray) -> None:
-    for k in range(len(owners)):
+def mask_labels(labels: ndarray, owners: ndarray, components: ndarray, shares: ndarray) -> None:
+    for k in components:
         for t in range(len(labels)):
             label = at(labels, t)
             shares[k, t] = shares[k, t] if label < 0 or label == at(owners, k) else -np.inf
 
 
 @stage
-def normalise(shares: ndarray, per_row: ndarray, width: int, lowest: float, only_best: bool, totals: ndarray) -> int:
+def rank(shares: ndarray, per_row: ndarray, tile: Tile, ranked: ndarray, log_odds: ndarray) -> None:
+    """Write each row's likeliest components in order. If it has too few, the others have the odds 0."""
+    step = SPAN * lanes(shares)
+    for t in range(0, tile.width, step):
+        ceiling = first = splat(shares, np.inf)
+        for place in range(ranked.shape[1]):
+            top, best = splat(shares, -np.inf), splat(shares, at(tile.components, 0))
+            for k in tile.components:
+                value = where_above(ceiling, load(shares, k, t), load(shares, k, t), -np.inf)
+                best, top = where_above(value, top, k, best), where_above(value, top, value, top)
+            ceiling = top
+            if place == 0:
+                first = top
+            store(best, per_row, BEST, t)
+            store(where_above(top, -np.inf, top - first, -np.inf), per_row, SCORE, t)
+            for row in range(t, min(t + step, tile.length)):
+                store(np.int32(at(per_row, BEST, row)), ranked, tile.start + row, place)
+                store(np.float32(at(per_row, SCORE, row)), log_odds, tile.start + row, place)
+
+
+@stage
+def normalise(
+    shares: ndarray, per_row: ndarray, tile: Tile, lowest: float, least: float, only_best: bool, totals: ndarray
+) -> int:
     """Exponentiate about each row's maximum, unless that is all that matters. Returns the lanes that went unscored."""
-    unscored, ambiguous = width, splat(shares, 0)
-    for t in range(0, width, SPAN * lanes(shares)):
-        top, best = load(shares, 0, t), splat(shares, 0)
-        for k in range(1, len(shares)):
+    unscored, ambiguous, first = tile.width, splat(shares, 0), at(tile.components, 0)
+    for t in range(0, tile.width, SPAN * lanes(shares)):
+        top, best = load(shares, first, t), splat(shares, first)
+        for k in tile.components[1:]:
             value = load(shares, k, t)
             best, top = where_above(value, top, k, best), where_above(value, top, value, top)
         total, score = splat(shares, 0), top
         if not only_best:
-            for k in range(len(shares)):
+            for k in tile.components:
                 value = exp(load(shares, k, t) - top)
-                store(value, shares, k, t)
                 total += value
+                if least:
+                    value = where_above(value, least, value, 0)
+                store(value, shares, k, t)
             spread = log(total)
             score += spread
             ambiguous += where_above(score, lowest, load(per_row, WEIGHT, t) * spread, 0)

@@ -59,7 +59,7 @@ def prepare(mixture: Mixture, dtype: np.dtype, whitening: Whitening | None = Non
     # All that is skipped adds up to less than one rounding of the component's mass.
     negligible = mixture.weights * _ROUNDING[dtype.itemsize]
     owners = NO_CODES if mixture.owners is None else mixture.owners.astype(np.int32)
-    scalars = (level, _LOWEST_SCORE[dtype.itemsize], form, n_features, rank, layout.by_rows, layout.listed_share)
+    scalars = (level, _LOWEST_SCORE[dtype.itemsize], form, n_features, rank, layout.most_by_rows, layout.listed_share)
     terms = Terms(anchors, means, whiteners, biases, rounded_peaks, negligible, owners, *scalars)
     return Prepared(terms, projection, layout, anchor, peak_errors)
 

@@ -15,6 +15,7 @@ from daskgmm.kernels.arguments import (
     WEIGHT,
     WHITENED,
     Batch,
+    Candidates,
     Projection,
     Results,
     Scratch,
@@ -32,7 +33,7 @@ from daskgmm.kernels.densities import (
 from daskgmm.kernels.jit import kernel, stage
 from daskgmm.kernels.loading import fill_gaps, load_weights, transpose
 from daskgmm.kernels.moments import mirror
-from daskgmm.kernels.shares import add_offsets, mask_labels, normalise
+from daskgmm.kernels.shares import add_offsets, mask_labels, normalise, rank
 from daskgmm.kernels.simd import SPAN, add_total, at, lanes, load_doubles, splat, store, where_above
 
 
@@ -41,21 +42,22 @@ def _log_joint(batch: Batch, terms: Terms, projection: Projection, scratch: Scra
     columns, shares, width, n_features = scratch.columns, scratch.shares, tile.width, terms.n_features
     means, whiteners, biases, peaks = terms.means, terms.whiteners, terms.biases, terms.peaks
     if tile.by_rows:
-        diagonal_log_joint_by_rows(rows, means, whiteners, biases, peaks, shares)
+        diagonal_log_joint_by_rows(rows, means, whiteners, biases, peaks, tile.components, shares)
         return
     if terms.form == WHITENED:
         project(columns, width, projection, np.intp(0), terms.rank == n_features, scratch.whitened)
         columns, n_features = scratch.whitened, terms.rank
-    for low in range(0, len(shares), tile.together):
-        high = low + tile.together
-        fill_gaps(batch, tile, low, columns, True)
+    for low in range(0, len(tile.components), tile.together):
+        components = tile.components[low : low + tile.together]
+        fill_gaps(batch, tile, at(components, 0), columns, True)
         if terms.form == DENSE:
-            dense_log_joint(columns, width, means, whiteners, biases, peaks, low, shares)
+            dense_log_joint(columns, width, means, whiteners, biases, peaks, at(components, 0), shares)
         else:
-            diagonal_log_joint(columns, width, n_features, means, whiteners, biases, peaks, low, high, shares)
-        for k in range(low, high if terms.form == FACTORS else low):
-            project(columns, width, projection, k, False, scratch.factors[k])
-            add_explained(scratch.factors[k], width, k, shares)
+            diagonal_log_joint(columns, width, n_features, means, whiteners, biases, peaks, components, shares)
+        if terms.form == FACTORS:
+            for k in components:
+                project(columns, width, projection, k, False, scratch.factors[k])
+                add_explained(scratch.factors[k], width, k, shares)
 
 
 @stage
@@ -67,7 +69,7 @@ def _set_aside_unscored(scratch: Scratch, tile: Tile, n_features: int, totals: n
             scratch.per_row[WEIGHT, t] = 0
             for j in range(n_features):
                 scratch.columns[j, t] = 0
-            for k in range(len(scratch.factors) if scratch.factors.size else 0):
+            for k in tile.components[: len(tile.components) if scratch.factors.size else 0]:
                 for a in range(scratch.factors.shape[1]):
                     scratch.factors[k, a, t] = 0
 
@@ -90,34 +92,49 @@ def _write_rows(scratch: Scratch, tile: Tile, level: float, results: Results) ->
             store(at(scratch.shares, k, t) * at(per_row, SCALE, t), results.probabilities, start + t, k)
 
 
-@kernel
-def sweep_tiles(batch: Batch, terms: Terms, projection: Projection, scratch: Scratch, results: Results) -> None:
-    n_rows, size, step, end_gap = len(batch.rows), len(scratch.rows), SPAN * lanes(scratch.rows), np.intp(0)
-    for start in range(0, n_rows, size):
-        stop, first_gap = min(start + size, n_rows), end_gap
-        while end_gap < len(batch.gap_rows) and at(batch.gap_rows, end_gap) < stop:
-            end_gap += 1
-        length, has_gaps = stop - start, end_gap > first_gap
-        width, together = -(-length // step) * step, 1 if terms.form == DENSE or has_gaps else len(terms.peaks)
-        by_rows = terms.by_rows and length >= ROWS_AT_ONCE and not has_gaps
-        tile = Tile(start, length, width, first_gap, end_gap, together, by_rows)
+@stage
+def _sweep_tile(
+    batch: Batch, terms: Terms, projection: Projection, scratch: Scratch, tile: Tile, least: float, results: Results
+) -> None:
+    start, stop, shares, per_row = tile.start, tile.start + tile.length, scratch.shares, scratch.per_row
+    given, rows = batch.rows[start:stop], scratch.rows[: tile.length, : terms.n_features]
+    if not tile.by_rows:
+        transpose(given, scratch.columns)
+    elif given.strides[1] == given.itemsize:
+        rows = given
+    else:  # Strides must not choose the route, or they would change the order of the sums.
+        transpose(given.T, scratch.rows)
+    load_weights(batch.weights, tile, per_row)
+    _log_joint(batch, terms, projection, scratch, tile, rows)
+    add_offsets(batch.offsets[start:stop], shares)
+    if len(batch.labels):
+        mask_labels(batch.labels[start:stop], terms.owners, tile.components, shares)
+    if len(results.ranked):
+        rank(shares, per_row, tile, results.ranked, results.log_odds)
+    if normalise(shares, per_row, tile, terms.lowest, least, results.only_best, results.totals):
+        _set_aside_unscored(scratch, tile, terms.n_features, results.totals)
+    _write_rows(scratch, tile, terms.level, results)
+    if len(results.mass):
+        accumulate(batch, terms, projection.anchors, scratch, tile, rows, results)
 
-        given, rows = batch.rows[start:stop], scratch.rows[:length, : terms.n_features]
-        if not by_rows:
-            transpose(given, scratch.columns)
-        elif given.strides[1] == given.itemsize:
-            rows = given
-        else:  # Strides must not choose the route, or they would change the order of the sums.
-            transpose(given.T, scratch.rows)
-        load_weights(batch.weights, tile, scratch.per_row)
-        _log_joint(batch, terms, projection, scratch, tile, rows)
-        add_offsets(batch.offsets[start:stop], scratch.shares)
-        mask_labels(batch.labels[start:stop], terms.owners, scratch.shares)
-        if normalise(scratch.shares, scratch.per_row, width, terms.lowest, results.only_best, results.totals):
-            _set_aside_unscored(scratch, tile, terms.n_features, results.totals)
-        _write_rows(scratch, tile, terms.level, results)
-        if len(results.mass):
-            accumulate(batch, terms, projection.anchors, scratch, tile, rows, results)
+
+@kernel
+def sweep_tiles(
+    batch: Batch, candidates: Candidates, terms: Terms, projection: Projection, scratch: Scratch, results: Results
+) -> None:
+    size, step, end_gap = len(scratch.rows), SPAN * lanes(scratch.rows), np.intp(0)
+    for group in range(len(candidates.row_bounds) - 1):
+        components = candidates.components[at(candidates.list_bounds, group) : at(candidates.list_bounds, group + 1)]
+        end = at(candidates.row_bounds, group + 1)
+        for start in range(at(candidates.row_bounds, group), end, size):
+            stop, first_gap = min(start + size, end), end_gap
+            while end_gap < len(batch.gap_rows) and at(batch.gap_rows, end_gap) < stop:
+                end_gap += 1
+            length, has_gaps = stop - start, end_gap > first_gap
+            width, together = -(-length // step) * step, 1 if terms.form == DENSE or has_gaps else len(components)
+            by_rows = len(components) <= terms.most_by_rows and length >= ROWS_AT_ONCE and not has_gaps
+            tile = Tile(start, length, width, first_gap, end_gap, together, by_rows, components)
+            _sweep_tile(batch, terms, projection, scratch, tile, candidates.least, results)
 
     if terms.form == FACTORS:
         mirror(results.products, terms.n_features, terms.rank)

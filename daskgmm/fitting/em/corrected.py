@@ -11,10 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from daskgmm.fitting import effort
-from daskgmm.fitting.em.anderson import Anderson
+from daskgmm.fitting.em.acceleration import stretched
 from daskgmm.fitting.em.loop import Run, run_em
 from daskgmm.fitting.em.stopping import CONVERGED, SLOWEST_ITERATIONS, geometric_sum, remaining_gain
 from daskgmm.fitting.rows import Rows
+from daskgmm.fitting.shortlist import Shortlist
 from daskgmm.model.covariances import SingularCovariance
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.objective import Objective, Point
@@ -38,12 +39,14 @@ class CorrectedStep:
         self._objective = objective
         self._damping = damping
         self._tolerance = tolerance
+        self._sampled_share = min(len(rows) / n_rows, 1)
         # The fewer a component's sampled rows, the less sure its curvature. A shared covariance allows no own brakes.
         origin = whole.mixture
         counts = origin.weights * len(rows)
-        noise = (1 / np.sqrt(counts) + origin.parameters_a_component / counts) * np.sqrt(max(1 - len(rows) / n_rows, 0))
+        noise = (1 / np.sqrt(counts) + origin.parameters_a_component / counts) * np.sqrt(1 - self._sampled_share)
         self._brakes = np.minimum(_CURVATURE_NOISE * noise, 2) * (not origin.family.tied)
-        self._sampled = rows.evaluate(origin) * (1 - damping)
+        self._shortlist = Shortlist(rows, origin)
+        self._sampled = self._shortlist(origin) * (1 - damping)
         self._shift = PseudoRows(whole.statistics.each_times(1 + self._brakes) + self._sampled.statistics * -1, origin)
 
     @cached_property
@@ -67,19 +70,20 @@ class CorrectedStep:
     def remaining(self, gained: float) -> float:
         """The gain of this step and all later ones. `gained` is that of the last, which shows how fast they fall."""
         decaying = geometric_sum(self.promised, gained, min(1 / self._damping, effort.INNER_RUN))
-        return min(decaying, remaining_gain(self._run.gains[:1]))
+        # The whole data's curvature is at least that of the part of it which is sampled.
+        bounded = self.promised / self._sampled_share if self._damping == LEAST_DAMPING else np.inf
+        return min(decaying, bounded, remaining_gain(self._run.gains[:1]))
 
     def stretched(self) -> Mixture | None:
         """Further the same way, and then back to the floor of the valley by two iterations."""
-        origin = self._whole.mixture
-        far = Anderson(origin, self._objective, self._e_step, self._trusted).stretched(origin, self.mixture, _STRETCH)
+        far = stretched(self._whole.mixture, self.mixture, _STRETCH, self._objective)
         try:
             return far and run_em(self._e_step, self._e_step(far), self._objective, 2, 0).end.mixture
         except SingularCovariance:
             return None
 
     def _e_step(self, mixture: Mixture) -> Point:
-        return self._corrected(self.rows.evaluate(mixture) * (1 - self._damping))
+        return self._corrected(self._shortlist(mixture) * (1 - self._damping))
 
     def _corrected(self, point: Point) -> Point:
         total = point + self._shift.evaluate(point.mixture)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from daskgmm.fitting.em.anderson import Anderson
+from daskgmm.fitting.em.acceleration import accelerator
 from daskgmm.fitting.em.stopping import RUNNING, STALLED, TROUBLE, verdict
 from daskgmm.model.covariances import SingularCovariance
 from daskgmm.model.mixture import Mixture
@@ -26,14 +26,24 @@ def run_em(
     trusted: Callable[[Point], bool] = lambda _: True,
 ) -> Run:
     """Iterate from `point` until less than `tolerance` remains to gain. Only the first step may be not `trusted`."""
-    anderson = Anderson(point.mixture, objective, e_step, trusted)
+    acceleration = accelerator(point.mixture, objective)
+
+    def shortcut(stepped: Mixture) -> Point | None:
+        """The E-step of a proposal beyond the M-step, if that gains."""
+        if (proposal := acceleration.propose(point.mixture, stepped)) is None:
+            return None
+        reached = e_step(proposal)
+        succeeded = objective.gain(point, reached) > 0 and trusted(reached)
+        acceleration.adapt(succeeded)
+        return reached if succeeded else None
+
     status = RUNNING
     scores: list[float] = []
     gains: list[float] = []
     while status == RUNNING and len(gains) < max_iter:
         try:
             mixture = objective.maximize(point.statistics, point.mixture)  # M-step
-            reached = anderson.beyond(point, mixture) or e_step(mixture)  # E-step
+            reached = shortcut(mixture) or e_step(mixture)  # E-step
         except SingularCovariance:
             return Run(point, TROUBLE, scores, gains)
         if gains and not trusted(reached):

@@ -117,6 +117,14 @@ class Passes:
         self.emit(PassFinished(self.count, purpose, rows, time.perf_counter() - began))
         return result
 
+    def on_sample(
+        self, function: Callable[[Any, Problem], Result], items: Sequence[Any], problem: Problem, purpose: str
+    ) -> list[Result]:
+        """`function(item, problem)` of each item, in order: on the workers, if that repays sending the sample."""
+        heavy = effort.repays_tasks(problem.settings, *problem.sample.block.rows.shape)
+        progress = (lambda done: self.emit(Progress(done, len(items)))) if purpose == "starts" else None
+        return self.reader.work(function, items, problem, purpose, heavy, progress)
+
     def evaluate(self, tracks: Sequence[Track], problem: Problem) -> list[Evaluation]:
         """The E-step of each proposal on all the rows, which needs no read when the sample holds them."""
         survey, sample, settings = problem.survey, problem.sample, problem.settings
@@ -125,12 +133,13 @@ class Passes:
         unit = survey.weight * (problem.weighting == "relative" and len(tracks) > 1)
         task = _EStep(mixtures, [None] * len(mixtures), None, survey.classes, holding_seed, unit, settings.device)
         if survey.holds_every_row:
-            total = thread_sum(task, sample.leaves(max(mixtures, key=lambda mixture: mixture.n_components)))
+            leaves = sample.leaves(max(mixtures, key=lambda mixture: mixture.n_components))
+            total = thread_sum(task, [sample.block.take(leaf) for leaf in leaves])
         else:
             head, scaling = sample.head(_CUTOFF_ROWS), survey.features.only("standardize")
             cutoffs = [
                 None
-                if settings.algorithm == "em" and track.status == RUNNING
+                if track.waiting or (settings.algorithm == "em" and track.status == RUNNING)
                 else _cutoff(mixture, head, survey.n_rows)
                 for track in tracks
                 for mixture in track.proposals
@@ -142,4 +151,4 @@ class Passes:
 def _cutoff(mixture: Mixture, head: Rows, n_rows: int) -> float:
     """A score that somewhat more rows fall under than will be kept, which spares sorting the others."""
     rank = min(int(2 * effort.worst_rows(mixture.n_features) / n_rows * len(head)) + _CUTOFF_RANKS, len(head) - 1)
-    return float(np.partition(head.scores(mixture), rank)[rank])
+    return float(np.partition(head.expect(mixture, Wanted()).scores, rank)[rank])

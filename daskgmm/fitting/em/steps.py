@@ -9,6 +9,7 @@ from daskgmm.fitting.em.loop import run_em
 from daskgmm.fitting.em.stopping import CAPPED, CONVERGED, RUNNING, STALLED, TROUBLE
 from daskgmm.fitting.init.search import improved
 from daskgmm.fitting.problem import Problem
+from daskgmm.fitting.shortlist import lists_may_pay
 from daskgmm.fitting.state import Evaluation, Track
 from daskgmm.model.covariances import SingularCovariance
 from daskgmm.model.mixture import Mixture
@@ -18,7 +19,7 @@ _CRAWL = 10  # Steps whose gains fall by less than this factor are following a v
 
 def advance(track: Track, evaluations: list[Evaluation], problem: Problem) -> Track:
     """The track with its next proposals, given the evaluations of its last."""
-    if problem.settings.algorithm == "auto" and not problem.survey.holds_every_row and track.status == RUNNING:
+    if track.status == RUNNING and problem.settings.algorithm == "auto" and _approximates(track.mixture, problem):
         return _corrected(track, evaluations, problem)
     (latest,) = evaluations
     gains = _gains(track, latest, problem) if problem.settings.algorithm == "em" else ()
@@ -28,6 +29,12 @@ def advance(track: Track, evaluations: list[Evaluation], problem: Problem) -> Tr
     if track.n_iter >= _cap(problem, effort.MOST_ITERATIONS):
         return replace(track, status=CAPPED)
     return _textbook(track, problem) if problem.settings.algorithm == "em" else _in_memory(track, problem)
+
+
+def _approximates(mixture: Mixture, problem: Problem) -> bool:
+    """Whether its iterations are on a sample, or on candidate lists. Either way, passes then correct them."""
+    huge = problem.objective.n_parameters(mixture) >= stopping.HUGE_MODEL  # Others need more precision than lists give.
+    return not problem.survey.holds_every_row or (huge and lists_may_pay(problem.training, mixture))
 
 
 def _cap(problem: Problem, default: int) -> int:
@@ -116,8 +123,7 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
 
 
 def _step(start: Evaluation, track: Track, problem: Problem) -> CorrectedStep:
-    assert start.worst is not None
-    rows = problem.training.with_exact(start.worst, problem.training_weight)
+    rows = problem.training.with_exact(start.worst, problem.training_weight) if start.worst else problem.training
     tolerance = _tolerance(track.mixture, problem)
     return CorrectedStep(start.point, rows, problem.survey.n_rows, problem.objective, track.damping, tolerance)
 
@@ -127,6 +133,8 @@ def _challenger(track: Track, last: Evaluation, step: CorrectedStep, problem: Pr
 
     They are sought after the first pass, and again whenever `last`, the challenger's evaluation, has won.
     """
+    if problem.survey.holds_every_row:  # The search has seen them all.
+        return None, 0
     if track.n_iter == 0 or (track.chances and last is track.accepted):
         rng = problem.rng(track.mixture.n_components, track.n_iter, 1)
         found = improved(step.mixture, step.rows, problem, rng) if problem.settings.searches else None

@@ -10,7 +10,7 @@ TROUBLE, DROPPED = "numerical trouble", "dropped"
 
 LOOSEST = 3e-5  # It leaves a mean within 0.008 standard deviations of the optimum.
 _OVERFITTING_SHARE = 0.05
-_HUGE_MODEL = 1000  # parameters
+HUGE_MODEL = 1000  # parameters
 _IN_ALL = 0.01  # A total log-likelihood is read to two decimals.
 _RESOLVABLE = {4: 2e-7, 8: 2e-8}  # by the size of a float
 SLOWEST_ITERATIONS = 1000  # No gain is taken to last for more.
@@ -26,7 +26,7 @@ def default_tolerance(n_parameters: int, n_rows: float, n_sampled: int | None, i
     """`n_sampled` is the size of the sample if each step takes a pass, which must remove nearly all of its error."""
     wanted = _IN_ALL / n_rows if n_sampled is None else negligible(n_parameters, n_sampled)
     tolerance = min(max(wanted, _RESOLVABLE[itemsize]), LOOSEST)
-    return max(tolerance, negligible(n_parameters, n_rows)) if n_parameters >= _HUGE_MODEL else tolerance
+    return max(tolerance, negligible(n_parameters, n_rows)) if n_parameters >= HUGE_MODEL else tolerance
 
 
 def remaining_gain(gains: Sequence[float]) -> float:

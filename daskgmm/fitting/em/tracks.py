@@ -2,13 +2,13 @@
 
 from itertools import islice
 
-from daskgmm.engine.threads import thread_map
+from daskgmm.fitting.em.contest import drop_hopeless
 from daskgmm.fitting.em.passes import Passes
 from daskgmm.fitting.em.steps import advance
 from daskgmm.fitting.events import Iterated, Listener, StateReached
 from daskgmm.fitting.problem import Problem
-from daskgmm.fitting.selection import drop_hopeless, leader, standing
-from daskgmm.fitting.state import FitState, Track
+from daskgmm.fitting.selection import leader, standing
+from daskgmm.fitting.state import Evaluation, FitState, Track
 
 
 def run_tracks(state: FitState, problem: Problem, passes: Passes, emit: Listener | None) -> FitState:
@@ -19,12 +19,17 @@ def run_tracks(state: FitState, problem: Problem, passes: Passes, emit: Listener
         evaluated = [(track, list(islice(results, len(track.proposals)))) for track in state.current]
 
         # M-step: from those statistics, the next mixtures to propose.
-        tracks = thread_map(lambda pair: advance(*pair, problem) if pair[1] else pair[0], evaluated)
-        state = state.with_current(drop_hopeless(tuple(tracks), problem), passes.count)
+        advanced = iter(passes.on_sample(_advance, [pair for pair in evaluated if pair[1]], problem, "M-step"))
+        tracks = tuple(next(advanced) if track.proposals else track for track in state.current)
+        state = state.with_current(drop_hopeless(tracks, problem), passes.count)
         if emit is not None:
             emit(StateReached(state))
             emit(_report(state.current, problem))
     return state
+
+
+def _advance(evaluated: tuple[Track, list[Evaluation]], problem: Problem) -> Track:
+    return advance(*evaluated, problem)
 
 
 def _report(tracks: tuple[Track, ...], problem: Problem) -> Iterated:

@@ -91,15 +91,17 @@ def _searched(search: Search, starter: Starter, index: int, near: Mixture | None
     count = starter.shape.n_components
     if not problem.settings.searches or count == 1:
         return search.settle(_start(starter, problem, index), effort.INNER_RUN)
-    if index == 0 and near is not None:  # It has been through a search already.
-        return search.resize(near, np.array([count]))
-    start = _start(starter, problem, index)
-    if index == 0:
-        start = grown_or_fresh(search, start, _start(starter.resized(1), problem, 0)).mixture
-    return search.rearrange(search.settle(start, effort.LONG_RUN), exploring=True)
+    if index:
+        found = search.settle(_start(starter, problem, index), 0)
+    elif near is not None:
+        found = search.resize(search.settle(near, 0), np.array([count]))
+    else:
+        single = search.settle(_start(starter.resized(1), problem, 0), 0)
+        found = grown_or_fresh(search, _start(starter, problem, 0), single)
+    return search.rearrange(search.settle(found.mixture, effort.LONG_RUN, found.ranking), exploring=True)
 
 
-def grown_or_fresh(search: Search, fresh: Mixture, smaller: Mixture) -> Found:
+def grown_or_fresh(search: Search, fresh: Mixture, smaller: Found) -> Found:
     """The better of a k-means start, and a smaller mixture grown to its size.
 
     k-means spends its centres on outliers. Growth is slow to part dozens of clusters that one component covers.
@@ -132,8 +134,9 @@ def _on_whole_sample(finalists: list[Found], searched: Rows, problem: Problem) -
     if len(problem.training) <= len(searched):
         return max(finalists, key=_merit).mixture
     search = Search(problem.training, problem, problem.rng(finalists[0].mixture.n_components, 0, 1))
-    mixture = max((search.settle(found.mixture, effort.SHORT_RUN) for found in finalists), key=_merit).mixture
-    mixture = search.settle(mixture, effort.LONG_RUN).mixture  # On real data, this often saves a pass.
+    iterations = max(problem.settings.max_iter or effort.MOST_ITERATIONS, effort.LONG_RUN)
+    best = max((search.settle(found.mixture, effort.SHORT_RUN) for found in finalists), key=_merit)
+    mixture = search.settle(best.mixture, iterations, best.ranking).mixture  # On real data, this often saves a pass.
     if problem.settings.searches and problem.survey.holds_every_row:  # Otherwise the first pass does this.
         return improved(mixture, search.rows, problem, search.rng) or mixture
     return mixture

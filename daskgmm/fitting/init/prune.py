@@ -23,8 +23,8 @@ class Prunings(NamedTuple):
     partners: np.ndarray
     merged: Mixture
 
-    def apply(self, mixture: Mixture, surplus: np.ndarray, per_row: bool) -> Mixture:
-        """Without up to `surplus` components of each class, cheapest first.
+    def apply(self, mixture: Mixture, surplus: np.ndarray, per_row: bool) -> tuple[Mixture, np.ndarray]:
+        """Without up to `surplus` components of each class, cheapest first; and (K, 1), what each became.
 
         The costs allow for no refitting, which overrates merges within one large cluster beside those of rare clusters.
         `per_row` ranks by the cost to each of the pair's rows instead.
@@ -42,7 +42,9 @@ class Prunings(NamedTuple):
                     kept[pair] = False
                     merges.append(k)
         pruned = mixture.take(np.flatnonzero(kept)).joined(self.merged.take(np.array(merges)))
-        return pruned.with_weights(pruned.weights)
+        heirs = np.cumsum(kept) - 1
+        heirs[merges] = heirs[self.partners[merges]] = np.arange(kept.sum(), pruned.n_components)
+        return pruned.with_weights(pruned.weights), heirs[:, None]
 
 
 def try_pruning(mixture: Mixture, owned: Ownership, objective: Objective, judge: Overfitting) -> Prunings:

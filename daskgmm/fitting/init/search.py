@@ -17,6 +17,8 @@ from daskgmm.fitting.init.prune import Prunings, try_pruning
 from daskgmm.fitting.init.split import Splits, try_splits
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.rows import Rows
+from daskgmm.fitting.shortlist import Shortlist
+from daskgmm.kernels.result import Ranking
 from daskgmm.model.covariances import SingularCovariance
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.overfitting import Overfitting
@@ -32,6 +34,7 @@ class Found(NamedTuple):
     merit: float
     mixture: Mixture
     least_gain: float  # What overfitting is worth to one component. A round that gains less is the last.
+    ranking: Ranking | None  # of the rows, if it was needed
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,42 +54,45 @@ class Search:
         sampled = len(self.rows) < self.problem.survey.n_rows
         return max(self.resolution(mixture), sampled * np.sqrt(mixture.n_parameters / 2) / self.rows.effective_rows)
 
-    def settle(self, mixture: Mixture, iterations: int) -> Found:
+    def settle(self, mixture: Mixture, iterations: int, ranking: Ranking | None = None) -> Found:
         objective = self.problem.objective
-        run = run_em(self.rows.evaluate, self.rows.evaluate(mixture), objective, iterations, self.resolution(mixture))
+        e_step = Shortlist(self.rows, mixture, ranking)
+        run = run_em(e_step, e_step(mixture), objective, iterations, self.resolution(mixture))
         if run.status == TROUBLE:
             raise SingularCovariance
         mixture = run.end.mixture
-        shares = self.rows.row_shares(mixture)
+        ranking = e_step.rank(mixture) if e_step.listed or self.rows.uneven else None
+        shares = self.rows.row_shares(ranking and ranking.components[:, 0], mixture.n_components)
         optimism = mixture.weights @ self._judge(mixture, shares).optimism(mixture, shares)
-        return Found(objective.value(run.end) - optimism, mixture, mixture.parameters_a_component * shares.min())
+        least_gain = mixture.parameters_a_component * shares.min()
+        return Found(objective.value(run.end) - optimism, mixture, least_gain, ranking)
 
     def resize(
-        self, mixture: Mixture, sizes: np.ndarray, iterations: int = effort.SHORT_RUN, per_row: bool = False
+        self, found: Found, sizes: np.ndarray, iterations: int = effort.SHORT_RUN, per_row: bool = False
     ) -> Found:
         """Prune, or else split the components that gain most, up to half at a time, until each class has its size."""
-        while (room := sizes - np.bincount(mixture.classes)).any():
-            owned = ownership(mixture, self.rows, self.rng)
+        while (room := sizes - np.bincount(found.mixture.classes)).any():
+            mixture = found.mixture
+            ranking, owned = self._ownership(found)
             if room.min() < 0:
-                mixture = self._prunings(mixture, owned).apply(mixture, -room, per_row)
-                continue
-            splits = self._splits(mixture, owned)
-            # While some splits pay, the room is kept for their children, which may cover several clusters each.
-            paying = np.bincount(mixture.classes, self._significant(splits))
-            counts = np.minimum(np.where(paying, paying, room), (np.bincount(mixture.classes) + 1) // 2)
-            mixture = splits.apply(mixture, _best(splits.gains, mixture.classes, np.minimum(room, counts)))
-            if mixture.n_components < sizes.sum():
-                mixture = self.settle(mixture, effort.SHORT_RUN).mixture
-        return self.settle(mixture, iterations)
+                mixture, heirs = self._prunings(mixture, owned).apply(mixture, -room, per_row)
+            else:
+                splits = self._splits(mixture, owned)
+                # While some splits pay, the room is kept for their children, which may cover several clusters each.
+                paying = np.bincount(mixture.classes, self._significant(splits))
+                counts = np.minimum(np.where(paying, paying, room), (np.bincount(mixture.classes) + 1) // 2)
+                mixture, heirs = splits.apply(mixture, _best(splits.gains, mixture.classes, np.minimum(room, counts)))
+            steps = iterations if mixture.n_components == sizes.sum() else effort.SHORT_RUN * (room.min() >= 0)
+            found = self.settle(mixture, steps, ranking.inherited(heirs))
+        return found
 
     def rearrange(self, best: Found, exploring: bool) -> Found:
         """Grow and prune back, for as long as that gains. `exploring` tries a split even if none is known to pay."""
         sizes = np.bincount(best.mixture.classes)
         gaining = sizes.max() > 1
         with suppress(SingularCovariance):
-            while gaining and (trial := self._overgrown(best.mixture, exploring)):
+            while gaining and (trial := self._overgrown(best, exploring)):
                 grown, rare = trial
-                grown = self.settle(grown, effort.SHORT_RUN).mixture
                 for per_row in (True, False) if rare else (False,):
                     tried = self.resize(grown, sizes, effort.LONG_RUN, per_row)
                     gaining = tried.merit > best.merit + tried.least_gain
@@ -96,10 +102,11 @@ class Search:
                 gaining &= exploring or rare  # On the whole sample, rounds are too dear to go on for less.
         return best
 
-    def _overgrown(self, mixture: Mixture, exploring: bool) -> tuple[Mixture, bool] | None:
+    def _overgrown(self, found: Found, exploring: bool) -> tuple[Found, bool] | None:
         """With the splits that seem to pay, and whether one parts a rare cluster, whose rows each gain much."""
+        mixture = found.mixture
         sizes = np.bincount(mixture.classes)
-        owned = ownership(mixture, self.rows, self.rng)
+        ranking, owned = self._ownership(found)
         splits = self._splits(mixture, owned)
         paying = self._significant(splits)
         distinct = splits.lighter * max(1, _TAIL_GAIN * mixture.n_features)
@@ -111,7 +118,14 @@ class Search:
         counts = np.maximum(np.bincount(mixture.classes, paying), exploring)
         ranks = np.where(paying | exploring, splits.gains, -np.inf)
         parents = _best(ranks, mixture.classes, np.minimum(counts, np.ceil(sizes / _SURPLUS) * (sizes > 1)))
-        return (splits.apply(mixture, parents), bool(rare[parents].any())) if len(parents) else None
+        if not len(parents):
+            return None
+        mixture, heirs = splits.apply(mixture, parents)
+        return self.settle(mixture, effort.SHORT_RUN, ranking.inherited(heirs)), bool(rare[parents].any())
+
+    def _ownership(self, found: Found) -> tuple[Ranking, Ownership]:
+        ranking = found.ranking or self.rows.narrowed(found.mixture).rank(found.mixture, effort.RANKS)
+        return ranking, ownership(found.mixture, self.rows, ranking, self.rng)
 
     def _significant(self, splits: Splits) -> np.ndarray:
         return splits.gains > splits.noise * np.log(self.problem.effective_rows) / 2  # as in BIC
@@ -136,13 +150,16 @@ def _best(gains: np.ndarray, classes: np.ndarray, counts: np.ndarray) -> np.ndar
 
 def improved(mixture: Mixture, rows: Rows, problem: Problem, rng: np.random.Generator) -> Mixture | None:
     """With components moved to clusters that these rows show and the search's did not, or None if there are none."""
-    search = Search(rows if problem.survey.holds_every_row else rows.stratified(mixture), problem, rng)
+    ranking = rows.narrowed(mixture).rank(mixture, effort.RANKS)
+    if not problem.survey.holds_every_row:
+        rows = rows.stratified(mixture, ranking.components[:, 0])
+    search = Search(rows, problem, rng)
     with suppress(SingularCovariance):
-        before = search.settle(mixture, 1)  # The merit needs weights that are those of these rows.
+        before = search.settle(mixture, 1, ranking)  # The merit needs weights that are those of these rows.
         after = search.rearrange(before, exploring=False)
         if (
             after is not before
-            and after.merit > search.settle(before.mixture, effort.LONG_RUN).merit + after.least_gain
+            and after.merit > search.settle(before.mixture, effort.LONG_RUN, before.ranking).merit + after.least_gain
         ):
             return after.mixture
     return None

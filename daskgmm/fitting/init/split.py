@@ -8,18 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskgmm.engine.threads import thread_map
 from daskgmm.fitting import effort
 from daskgmm.fitting.init.ownership import Ownership
 from daskgmm.fitting.rows import Rows
-from daskgmm.fitting.settings import Shape
-from daskgmm.kernels.estep import expect
+from daskgmm.kernels.candidates import own_lists, sort_by
 from daskgmm.kernels.result import Expectation, Wanted
-from daskgmm.model.covariances import Dense, fields_of
+from daskgmm.model.covariances import fields_of
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.objective import EMPTY_SHARE, Objective
 from daskgmm.model.overfitting import Overfitting
-from daskgmm.model.statistics import Statistics
 
 _PARENT_ROWS = 3  # A child has so many rows' worth of its parent's covariance, so that it cannot collapse.
 _TAIL = 0.1  # The share of a component's rows that are its tail.
@@ -45,24 +42,30 @@ class Splits(NamedTuple):
         """(K,) the weight of each component's lighter child."""
         return np.choose(self.cuts, [trial.weights.reshape(-1, 2).min(1) for trial in self.trials])
 
-    def apply(self, mixture: Mixture, parents: np.ndarray) -> Mixture:
-        """With each of the `parents` replaced by its children."""
-        pairs = [self.trials[self.cuts[k]].take(np.array([2 * k, 2 * k + 1])) for k in parents]
-        grown = pairs[0].joined(*pairs[1:], mixture.take(np.delete(np.arange(mixture.n_components), parents)))
-        return grown.with_weights(grown.weights)
+    def apply(self, mixture: Mixture, parents: np.ndarray) -> tuple[Mixture, np.ndarray]:
+        """With each of the `parents` replaced by its children; and (K, 2), what each component became."""
+        count = mixture.n_components
+        heirs = np.arange(count).repeat(2).reshape(count, 2)
+        heirs[parents] = (count + 2 * (count * self.cuts[parents] + parents))[:, None] + np.arange(2)
+        chosen, heirs = np.unique(heirs, return_inverse=True)
+        grown = mixture.joined(*self.trials).take(chosen)
+        if mixture.family.tied:
+            grown = replace(grown, covariance=self.trials[self.cuts[parents[0]]].covariance)
+        return grown.with_weights(grown.weights), heirs.reshape(count, 2)
 
 
 def try_splits(
     mixture: Mixture, rows: Rows, owned: Ownership, objective: Objective, judge: Overfitting, rng: np.random.Generator
 ) -> Splits:
-    groups = _Groups.of(rows, owned.owners, mixture)
+    groups = _Groups.of(rows.narrowed(mixture), owned.owners, mixture)
     parents = replace(mixture, weights=groups.weights)
     scores = groups.expect(parents, Wanted()).scores
     pairs = pairwise(groups.bounds)
-    units = np.sqrt(mixture.weights @ mixture.variances)
+    values = groups.rows.block.rows
+    units = np.sqrt(mixture.weights @ mixture.variances).astype(values.dtype)
     sides = [
-        _cuts((groups.rows.block.rows[a:b] - mean) / units, scores[a:b], rng)
-        for mean, (a, b) in zip(mixture.means, pairs, strict=True)
+        _cuts((values[a:b] - mean) / units, scores[a:b], rng)
+        for mean, (a, b) in zip(mixture.means.astype(values.dtype), pairs, strict=True)
     ]
 
     trials, gains, noises = [], [], []
@@ -72,7 +75,7 @@ def try_splits(
         if mixture.family.tied:  # All the splits narrow the shared covariance, and none may claim the others' gain.
             baseline = replace(parents, covariance=children.covariance)
             scores = groups.expect(baseline, Wanted()).scores
-        shares = groups.rows.row_shares(children, result.components)
+        shares = groups.rows.row_shares(result.components, children.n_components)
         optimism = (children.weights * judge.optimism(children, shares)).reshape(-1, 2).sum(1)
         optimism -= baseline.weights * judge.optimism(baseline, owned.shares)
         trials.append(copy(children))  # Without their cached factors, which are three times as large.
@@ -97,7 +100,7 @@ def _cuts(deviations: np.ndarray, scores: np.ndarray, rng: np.random.Generator) 
 
 def _leading_axis(deviations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """By a few power iterations. Where several axes are nearly as long, each trial gets another."""
-    axis = rng.standard_normal(len(deviations.T))
+    axis = rng.standard_normal(len(deviations.T)).astype(deviations.dtype)
     for _ in range(effort.SHORT_RUN):
         axis = deviations @ axis @ deviations
         axis /= np.abs(axis).max() or 1
@@ -115,7 +118,9 @@ def _fit_children(
         assert result.statistics is not None
         children = objective.maximize(result.statistics, children)
         if not parents.family.tied:
-            own = 1 / (1 + _PARENT_ROWS * groups.rows.row_shares(children, result.components) / children.weights)
+            own = 1 / (
+                1 + _PARENT_ROWS * groups.rows.row_shares(result.components, children.n_components) / children.weights
+            )
             pairs = zip(fields_of(children.covariance), fields_of(twins.covariance), strict=True)
             blended = [(own * mine.T + (1 - own) * theirs.T).T for mine, theirs in pairs]
             children = replace(children, covariance=type(twins.covariance)(*blended))
@@ -125,21 +130,17 @@ def _fit_children(
 
 @dataclass(frozen=True, eq=False)
 class _Groups:
-    """Rows sorted by owner, which is their label. One E-step serves a `batch` of owners, masked from each other."""
+    """Rows sorted by owner, which is their label."""
 
     rows: Rows
     labels: np.ndarray
     bounds: np.ndarray
-    batch: int
 
     @classmethod
     def of(cls, rows: Rows, owners: np.ndarray, mixture: Mixture) -> "_Groups":
-        order = np.argsort(owners, kind="stable")
+        order = sort_by(owners)
         bounds = np.searchsorted(owners[order], np.arange(mixture.n_components + 1))
-        # A larger batch saves calls, and wastes densities on the mask. This balances the two.
-        waste = len(rows) * effort.row_seconds(Shape.of(mixture), mixture.n_features) / mixture.n_components**2
-        batch = max(1, round(np.sqrt(effort.CALL_SECONDS / 2 / waste)))
-        return cls(replace(rows, block=rows.block.take(order)), owners[order], bounds, batch)
+        return cls(replace(rows, block=rows.block.take(order)), owners[order].astype(np.int32), bounds)
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -151,21 +152,8 @@ class _Groups:
 
     def expect(self, mixture: Mixture, wanted: Wanted, side: np.ndarray | None = None) -> Expectation:
         """The E-step of a mixture with one or two components a group. `side` assigns each row to one of the two."""
-        n_groups = len(self.bounds) - 1
-        each = mixture.n_components // n_groups
+        each = mixture.n_components // (len(self.bounds) - 1)
+        owners = np.arange(mixture.n_components) // (each if side is None else 1)
         block = replace(self.rows.block, labels=self.labels if side is None else 2 * self.labels + side)
-
-        def of_batch(first: int) -> Expectation:
-            last = min(first + self.batch, n_groups)
-            components = np.arange(each * first, each * last)
-            own = replace(mixture.take(components), owners=components // each if side is None else components)
-            result = expect(block.take(slice(self.bounds[first], self.bounds[last])), own, wanted)
-            return result if result.components is None else replace(result, components=result.components + each * first)
-
-        parts = thread_map(of_batch, range(0, n_groups, self.batch))
-        result = Expectation(np.concatenate([part.scores for part in parts]), 0.0, 0.0)
-        if statistics := [part.statistics for part in parts if part.statistics is not None]:
-            result.statistics = Statistics.stack(statistics, mixture.family.tied and mixture.family.form is Dense)
-        if components := [part.components for part in parts if part.components is not None]:
-            result.components = np.concatenate(components)
-        return result
+        rows = replace(self.rows, block=block, candidates=own_lists(self.bounds, each))
+        return rows.expect(replace(mixture, owners=owners), wanted)

@@ -1,0 +1,82 @@
+"""An E-step whose cost hardly grows with K: truncated EM (Lücke and Forster 2019) on lists that groups of rows share.
+
+A group's short list holds the components that count for any of its rows. Its long list holds all that they rank, and
+every few iterations they are ranked on that and regrouped, so each row meets its neighbours' components.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from daskgmm.fitting import effort
+from daskgmm.fitting.rows import Rows
+from daskgmm.fitting.settings import Shape
+from daskgmm.kernels.candidates import candidates_from, mean_length, sort_by
+from daskgmm.kernels.result import Ranking
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.objective import Point
+
+_LEAST_ODDS = 1e-3  # A component with less, for all of a group's rows, is not on its short list.
+_SHORT_GROUP, _LONG_GROUP = 32, 256  # rows
+
+
+class _Lists(NamedTuple):
+    """The rows in `order`, with each kind of list."""
+
+    order: np.ndarray
+    short: Rows
+    long: Rows
+
+
+class Shortlist:
+    """The E-step of one run of EM on `rows`. It takes all the components wherever lists would not pay.
+
+    Parameters
+    ----------
+    mixture : where the run starts.
+    ranking : of the rows under that mixture or one near it, if there is one.
+    """
+
+    def __init__(self, rows: Rows, mixture: Mixture, ranking: Ranking | None = None) -> None:
+        self._rows = rows
+        self._lists: _Lists | None = None
+        self._uses = 0
+        if lists_may_pay(rows, mixture):
+            self._relist(mixture, ranking or self.rank(mixture))
+
+    @property
+    def listed(self) -> bool:
+        return self._lists is not None
+
+    def __call__(self, mixture: Mixture) -> Point:
+        if self._uses == effort.RELISTING and self.listed:
+            self._relist(mixture, self.rank(mixture))
+        self._uses += 1
+        return (self._lists.short if self._lists else self._rows.narrowed(mixture)).evaluate(mixture)
+
+    def rank(self, mixture: Mixture) -> Ranking:
+        """In the order of the rows that were given."""
+        if self._lists is None:
+            return self._rows.narrowed(mixture).rank(mixture, effort.RANKS)
+        places = np.empty_like(self._lists.order)
+        places[self._lists.order] = np.arange(len(places))
+        return self._lists.long.rank(mixture, effort.RANKS).take(places)
+
+    def _relist(self, mixture: Mixture, ranking: Ranking) -> None:
+        firsts = ranking.components[:, 0]
+        seconds = np.where(ranking.log_odds[:, 1] > np.log(_LEAST_ODDS), ranking.components[:, 1], firsts)
+        order = sort_by(firsts, seconds)
+        in_order = (ranking.take(order), seconds[order], mixture.n_components)
+        short = candidates_from(*in_order, _LEAST_ODDS, _SHORT_GROUP)
+        long = candidates_from(*in_order, 0.0, _LONG_GROUP)
+        self._uses = 0
+        self._lists = None  # The last sorted copy goes before the next is made.
+        if lists_may_pay(self._rows, mixture, mean_length(short), mean_length(long)):
+            rows = replace(self._rows, block=self._rows.narrowed(mixture).block.take(order))
+            self._lists = _Lists(order, replace(rows, candidates=short), replace(rows, candidates=long))
+
+
+def lists_may_pay(rows: Rows, mixture: Mixture, short: float = 1, long: float = effort.RANKS) -> bool:
+    """With lists of these mean lengths, which are by default the shortest there can be."""
+    return rows.device == "cpu" and effort.lists_pay(Shape.of(mixture), mixture.n_features, len(rows), short, long)
