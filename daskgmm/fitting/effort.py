@@ -9,6 +9,7 @@ from daskgmm.model.covariances import Dense
 # The sample. Its own error, P/2n a row, is what the passes must remove.
 SAMPLE_ROWS = 200_000
 SAMPLE_BYTES = 96_000_000
+GUIDING_ROWS = 4  # For each parameter. With fewer, the sample says little of where the whole data's optimum is.
 TEXTBOOK_SAMPLE_ROWS = 50_000  # Textbook EM needs a sample only for its start.
 SEARCH_ROWS = 20_000  # Clusters too rare for these are sought among the worst explained rows.
 SEARCH_ROWS_A_COMPONENT = 300
@@ -28,6 +29,7 @@ SHORT_RUN = 3  # Enough to tell what a move is worth.
 LONG_RUN = 25  # Enough to rank starts.
 INNER_RUN = 100  # On the sample, between two passes or two checkpoints.
 MOST_ITERATIONS, MOST_PASSES = 2000, 50
+UNGUIDED_PASSES = 8
 
 # Starts.
 LEAST_SECONDS = 0.5  # Nobody minds this wait, however small the data.
@@ -68,11 +70,28 @@ def sample_size(settings: Settings, n_features: int) -> int:
     useful = TEXTBOOK_SAMPLE_ROWS if settings.algorithm == "em" else SAMPLE_ROWS
     affordable = SAMPLE_BYTES // (8 * (n_features + 2))
     shapes = [shape if settings.components else shape._replace(n_components=2) for shape in settings.shapes(n_features)]
-    return max(min(useful, affordable), *(_rows_needed(shape, n_features) for shape in shapes))
+    usual = min(useful, affordable)
+    n_parameters = max(shape.family.n_parameters(shape.n_components, n_features, shape.n_factors) for shape in shapes)
+    guiding = min(GUIDING_ROWS * n_parameters, 2 * usual) * (settings.algorithm == "auto")
+    return max(usual, guiding, *(_rows_needed(shape, n_features) for shape in shapes))
+
+
+def start_rows(shape: Shape, n_features: int) -> int:
+    return max(SEARCH_ROWS, _rows_needed(shape, n_features))
 
 
 def search_rows(shape: Shape, n_features: int) -> int:
     return max(SEARCH_ROWS, SEARCH_ROWS_A_COMPONENT * shape.n_components, 2 * _rows_needed(shape, n_features))
+
+
+def sample_guides(n_parameters: int, n_sampled: int, n_rows: int) -> bool:
+    """If not, a pass is worth only a few iterations, and a fit that is not soon done would take hundreds."""
+    return n_sampled >= min(2 * GUIDING_ROWS * n_parameters, n_rows / 2)
+
+
+def calibration_rows(shape: Shape, n_features: int) -> int:
+    """Those that anomaly tables are made from. Each is scored on all the components, several times."""
+    return max(SEARCH_ROWS, int(LEAST_SECONDS / SHORT_RUN / row_seconds(shape, n_features)))
 
 
 def worst_rows(n_features: int) -> int:
@@ -90,6 +109,13 @@ def lists_pay(shape: Shape, n_features: int, n_rows: int, short: float, long: fl
     """Whether an iteration on lists of these mean lengths, with its part of a relisting, takes half the time."""
     relisting = 2 * row_seconds(shape, n_features, long) + _SORT_SECONDS + 10 * CALL_SECONDS / n_rows
     return row_seconds(shape, n_features, short) + relisting / RELISTING < row_seconds(shape, n_features) / 2
+
+
+def routing_pays(shape: Shape, n_features: int, n_rows: int) -> bool:
+    """Whether a pass through a router, and the making of that, takes half the time. Its lists grow as √K."""
+    routed = row_seconds(shape, n_features, 8 * shape.n_components**0.5) + 2 * _SORT_SECONDS
+    exact = row_seconds(shape, n_features)
+    return routed + exact * search_rows(shape, n_features) / n_rows < exact / 2
 
 
 def _step_seconds(settings: Settings, n_sampled: int, n_features: int) -> float:

@@ -161,6 +161,11 @@ def _start(state: FitState, shapes: list[Shape], problem: Problem, passes: Passe
     state = _with_tracks(state, candidates, problem, passes)
     if all(track.waiting for track in state.tracks):
         raise SingularCovariance
+    # Several tracks are compared with each other, on exact passes.
+    plain = settings.algorithm == "auto" and settings.device == "cpu" and settings.max_iter != 0
+    if len(state.tracks) == 1 and plain and not problem.survey.holds_every_row:
+        listed = effort.routing_pays(Shape.of(state.tracks[0].mixture), len(problem.survey.low), problem.survey.n_rows)
+        state = replace(state, tracks=(replace(state.tracks[0], listed=listed),))
     return state
 
 

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from daskgmm import __version__
+from daskgmm.fitting import effort
 from daskgmm.fitting.diagnostics import about_choice, absent_markers, not_converged, warnings_about, why_no_more
 from daskgmm.fitting.em.stopping import CONVERGED
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import best_of_each, criteria_of, criterion_of, leader
+from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import FitState, Track
 from daskgmm.inference.calibration import calibrate
 from daskgmm.inference.held_out import Training, own_weights
@@ -75,6 +77,7 @@ class Outcome:
         survey = problem.survey
         incomplete = self.mixture.n_components * survey.n_incomplete / survey.n_rows
         rows = problem.sample.head(int(_INCOMPLETE_CELLS / incomplete)) if incomplete else problem.sample
+        rows = rows.head(effort.calibration_rows(Shape.of(self.mixture), self.mixture.n_features))
         if self.worst is not None:
             rows = rows.with_exact(self.worst, survey.weight)
         own = own_weights(rows.block, len(self.worst or ()), survey.effective_rows)

@@ -13,10 +13,10 @@ from daskgmm.fitting.survey.sampling import head
 from daskgmm.kernels.arguments import Candidates
 from daskgmm.kernels.candidates import between, mean_length
 from daskgmm.kernels.estep import expect, float32_resolves
-from daskgmm.kernels.result import Expectation, Ranking, Wanted
+from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.model.block import Block, pick
 from daskgmm.model.mixture import Mixture
-from daskgmm.model.objective import EMPTY_SHARE, Point
+from daskgmm.model.objective import Point
 from daskgmm.model.overfitting import row_shares, weight_sums
 
 
@@ -81,11 +81,6 @@ class Rows:
         leaves = self.leaves(mixture.factorised())  # Once, before the threads all try to.
         return thread_sum(total, leaves) * (1 / self.weight)
 
-    def rank(self, mixture: Mixture, ranks: int) -> Ranking:
-        ranking = self.expect(mixture, Wanted(densities=False, ranks=min(ranks, max(mixture.n_components, 2)))).ranking
-        assert ranking is not None
-        return ranking
-
     def _of_leaf(self, mixture: Mixture, wanted: Wanted, leaf: slice) -> Expectation:
         if leaf.stop - leaf.start == len(self):  # A device keeps its copy of the block itself.
             return expect(self.block, mixture, wanted, self.device, self.candidates)
@@ -97,11 +92,6 @@ class Rows:
         if not self.uneven:
             return np.full(n_components, 1 / self.weight)
         return row_shares(weight_sums(owners, self.block.row_weights / self.weight, n_components))
-
-    def stratified(self, mixture: Mixture, owners: np.ndarray) -> Self:
-        """Reweighted to give each component its weight, so that one sampled stray does not stand for a cluster."""
-        ratios = mixture.weights / np.maximum(self.evaluate(mixture).statistics.mass, EMPTY_SHARE)
-        return replace(self, block=replace(self.block, weights=self.block.row_weights * ratios[owners]))
 
     def head(self, count: int) -> Self:
         return self if count >= len(self) else replace(self, block=head(self.block, count), counted=False)

@@ -13,11 +13,11 @@ from daskgmm.fitting import effort
 from daskgmm.fitting.rows import Rows
 from daskgmm.fitting.settings import Shape
 from daskgmm.kernels.candidates import candidates_from, mean_length, sort_by
-from daskgmm.kernels.result import Ranking
+from daskgmm.kernels.result import Expectation, Ranking, Wanted
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.objective import Point
 
-_LEAST_ODDS = 1e-3  # A component with less, for all of a group's rows, is not on its short list.
+LEAST_ODDS = 1e-3  # A component with less, for all of a group's rows, is not on its short list.
 _SHORT_GROUP, _LONG_GROUP = 32, 256  # rows
 
 
@@ -34,15 +34,15 @@ class Shortlist:
 
     Parameters
     ----------
-    mixture : where the run starts.
+    mixture : where the run starts. Without one, there are no lists.
     ranking : of the rows under that mixture or one near it, if there is one.
     """
 
-    def __init__(self, rows: Rows, mixture: Mixture, ranking: Ranking | None = None) -> None:
+    def __init__(self, rows: Rows, mixture: Mixture | None = None, ranking: Ranking | None = None) -> None:
         self._rows = rows
         self._lists: _Lists | None = None
         self._uses = 0
-        if lists_may_pay(rows, mixture):
+        if mixture is not None and lists_may_pay(rows, mixture):
             self._relist(mixture, ranking or self.rank(mixture))
 
     @property
@@ -55,20 +55,27 @@ class Shortlist:
         self._uses += 1
         return (self._lists.short if self._lists else self._rows.narrowed(mixture)).evaluate(mixture)
 
-    def rank(self, mixture: Mixture) -> Ranking:
-        """In the order of the rows that were given."""
+    def expect(self, mixture: Mixture, wanted: Wanted) -> Expectation:
+        """On the long lists. Of what there is for each row, only the ranking is in the order that they were given."""
         if self._lists is None:
-            return self._rows.narrowed(mixture).rank(mixture, effort.RANKS)
+            return self._rows.narrowed(mixture).expect(mixture, wanted)
+        result = self._lists.long.expect(mixture, wanted)
         places = np.empty_like(self._lists.order)
         places[self._lists.order] = np.arange(len(places))
-        return self._lists.long.rank(mixture, effort.RANKS).take(places)
+        return replace(result, ranking=result.ranking and result.ranking.take(places))
+
+    def rank(self, mixture: Mixture) -> Ranking:
+        ranks = min(effort.RANKS, max(mixture.n_components, 2))
+        ranking = self.expect(mixture, Wanted(densities=False, ranks=ranks)).ranking
+        assert ranking is not None
+        return ranking
 
     def _relist(self, mixture: Mixture, ranking: Ranking) -> None:
         firsts = ranking.components[:, 0]
-        seconds = np.where(ranking.log_odds[:, 1] > np.log(_LEAST_ODDS), ranking.components[:, 1], firsts)
+        seconds = np.where(ranking.log_odds[:, 1] > np.log(LEAST_ODDS), ranking.components[:, 1], firsts)
         order = sort_by(firsts, seconds)
         in_order = (ranking.take(order), seconds[order], mixture.n_components)
-        short = candidates_from(*in_order, _LEAST_ODDS, _SHORT_GROUP)
+        short = candidates_from(*in_order, LEAST_ODDS, _SHORT_GROUP)
         long = candidates_from(*in_order, 0.0, _LONG_GROUP)
         self._uses = 0
         self._lists = None  # The last sorted copy goes before the next is made.

@@ -29,6 +29,7 @@ class Evaluation:
     held_out : the log-likelihood of the held-out rows, which are then left out of all else.
     worst : the rows that it explains worst.
     row_shares : (K,) when candidates compete under relative weights, the share of them in a component's typical row.
+    listed : whether rows were evaluated only on their candidates, which leaves the score a little low.
     """
 
     point: Point
@@ -36,6 +37,7 @@ class Evaluation:
     held_out: float | None = None
     worst: Block | None = None
     row_shares: np.ndarray | None = None
+    listed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,7 @@ class Track:
     gains : the objective's gains from one pass to the next.
     promised, remaining : the gain expected of the next step, and of all further ones.
     chances : the passes in which the last proposal may yet win, if it is a challenger.
+    listed : whether the next pass is an early one, for which candidate lists will do.
     """
 
     proposals: tuple[Mixture, ...]
@@ -63,6 +66,7 @@ class Track:
     remaining: float | None = None
     chances: int = 0
     agreement: Agreement | None = None
+    listed: bool = False
 
     @property
     def waiting(self) -> bool:

@@ -16,9 +16,10 @@ from daskgmm.fitting.em.loop import Run, run_em
 from daskgmm.fitting.em.stopping import CONVERGED, SLOWEST_ITERATIONS, geometric_sum, remaining_gain
 from daskgmm.fitting.rows import Rows
 from daskgmm.fitting.shortlist import Shortlist
+from daskgmm.kernels.result import Ranking, Wanted
 from daskgmm.model.covariances import SingularCovariance
 from daskgmm.model.mixture import Mixture
-from daskgmm.model.objective import Objective, Point
+from daskgmm.model.objective import EMPTY_SHARE, Objective, Point
 from daskgmm.model.pseudo_rows import PseudoRows
 
 # With damping λ the sample has the weight 1 - λ, and a step goes about as far as 1/λ plain iterations.
@@ -34,7 +35,7 @@ class CorrectedStep:
     def __init__(
         self, whole: Point, rows: Rows, n_rows: int, objective: Objective, damping: float, tolerance: float
     ) -> None:
-        self.rows = rows
+        self._rows = rows
         self._whole = whole
         self._objective = objective
         self._damping = damping
@@ -62,17 +63,34 @@ class CorrectedStep:
         return self._objective.maximize(self._whole.statistics, self._whole.mixture).factorised()
 
     @property
+    def converged(self) -> bool:
+        """Whether the shifted problem did. If not, more passes are sure to follow."""
+        return self._run.status == CONVERGED
+
+    @property
     def promised(self) -> float:
         """The gain per row of the shifted problem."""
         gain = abs(sum(self._run.gains)) if self._run.gains else np.inf
-        return gain if self._run.status == CONVERGED else gain + min(remaining_gain(self._run.gains), gain)
+        return gain if self.converged else gain + min(remaining_gain(self._run.gains), gain)
 
     def remaining(self, gained: float) -> float:
         """The gain of this step and all later ones. `gained` is that of the last, which shows how fast they fall."""
         decaying = geometric_sum(self.promised, gained, min(1 / self._damping, effort.INNER_RUN))
         # The whole data's curvature is at least that of the part of it which is sampled.
-        bounded = self.promised / self._sampled_share if self._damping == LEAST_DAMPING else np.inf
+        bounded = self.promised / self._sampled_share if self._damping == LEAST_DAMPING and self.converged else np.inf
         return min(decaying, bounded, remaining_gain(self._run.gains[:1]))
+
+    def stratified(self) -> tuple[Rows, Ranking]:
+        """The rows and their ranking under `mixture`, reweighted to give each component its weight.
+
+        One sampled stray then does not stand for a cluster.
+        """
+        result = self._shortlist.expect(self.mixture, Wanted(statistics=True, ranks=effort.RANKS))
+        assert result.statistics is not None
+        assert result.ranking is not None
+        ratios = self.mixture.weights / np.maximum(result.statistics.mass / self._rows.weight, EMPTY_SHARE)
+        weights = self._rows.block.row_weights * ratios[result.ranking.components[:, 0]]
+        return replace(self._rows, block=replace(self._rows.block, weights=weights)), result.ranking
 
     def stretched(self) -> Mixture | None:
         """Further the same way, and then back to the floor of the valley by two iterations."""
@@ -95,7 +113,8 @@ class CorrectedStep:
         origin = self._whole.mixture
         narrowing = origin.covariance.log_determinants - point.mixture.covariance.log_determinants
         keeps_mass = point.statistics.mass >= self._whole.statistics.mass / 2 - np.spacing(1.0)
-        return bool(keeps_mass.all() and narrowing.max() < 1 + np.sqrt(origin.n_features))
+        near = keeps_mass.all() and narrowing.max() < 1 + np.sqrt(origin.n_features)
+        return bool(near) or self._sampled_share == 1
 
 
 def next_damping(damping: float, gained: float, promised: float) -> float:

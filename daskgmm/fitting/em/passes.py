@@ -10,6 +10,7 @@ import numpy as np
 from daskgmm.engine.reader import Reader
 from daskgmm.engine.threads import thread_sum
 from daskgmm.fitting import effort
+from daskgmm.fitting.em.router import Router
 from daskgmm.fitting.em.stopping import RUNNING
 from daskgmm.fitting.events import Listener, PassFinished, PassStarted, Progress
 from daskgmm.fitting.problem import Problem
@@ -64,6 +65,7 @@ class _EStep:
     holding_seed: int | None
     weight_unit: float  # for `weight_sums`; 0 if they are not wanted
     device: str
+    routers: Sequence[Router | None]
 
     def __call__(self, block: Block) -> _EachSums:
         block, held = block.with_classes(self.classes), None
@@ -73,11 +75,18 @@ class _EStep:
             weights = block.row_weights
             held = weights * held_out_rows(block, self.holding_seed)
             block = replace(block, weights=weights - held)
-        pairs = zip(self.mixtures, self.cutoffs, strict=True)
-        return _EachSums([self._sums(block, mixture, cutoff, held) for mixture, cutoff in pairs])
+        each = zip(self.mixtures, self.cutoffs, self.routers, strict=True)
+        return _EachSums([self._sums(block, held, *own) for own in each])
 
-    def _sums(self, block: Block, mixture: Mixture, cutoff: float | None, held: np.ndarray | None) -> _Sums:
-        result = expect(block, mixture, Wanted(statistics=True, components=bool(self.weight_unit)), self.device)
+    def _sums(
+        self, block: Block, held: np.ndarray | None, mixture: Mixture, cutoff: float | None, router: Router | None
+    ) -> _Sums:
+        candidates = None
+        if router is not None:
+            order, block, candidates = router.route(block)
+            held = None if held is None else held[order]
+        wanted = Wanted(statistics=True, components=bool(self.weight_unit))
+        result = expect(block, mixture, wanted, self.device, candidates)
         assert result.statistics is not None
         weights = np.zeros(1)
         if self.weight_unit:
@@ -131,7 +140,10 @@ class Passes:
         holding_seed = settings.seed if problem.holding_out else None
         mixtures = [mixture for track in tracks for mixture in track.proposals]
         unit = survey.weight * (problem.weighting == "relative" and len(tracks) > 1)
-        task = _EStep(mixtures, [None] * len(mixtures), None, survey.classes, holding_seed, unit, settings.device)
+        routers = [Router.of(each, sample) if track.listed else None for track in tracks for each in track.proposals]
+        task = _EStep(
+            mixtures, [None] * len(mixtures), None, survey.classes, holding_seed, unit, settings.device, routers
+        )
         if survey.holds_every_row:
             leaves = sample.leaves(max(mixtures, key=lambda mixture: mixture.n_components))
             total = thread_sum(task, [sample.block.take(leaf) for leaf in leaves])
@@ -145,7 +157,8 @@ class Passes:
                 for mixture in track.proposals
             ]
             total = self.read(replace(task, cutoffs=cutoffs, scaling=scaling if scaling.transforms else None), "E-step")
-        return [_evaluation(mixture, sums) for mixture, sums in zip(mixtures, total.each, strict=True)]
+        each = zip(mixtures, total.each, routers, strict=True)
+        return [replace(_evaluation(mixture, sums), listed=router is not None) for mixture, sums, router in each]
 
 
 def _cutoff(mixture: Mixture, head: Rows, n_rows: int) -> float:

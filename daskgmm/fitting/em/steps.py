@@ -7,7 +7,7 @@ from daskgmm.fitting.em import stopping
 from daskgmm.fitting.em.corrected import CorrectedStep, next_damping
 from daskgmm.fitting.em.loop import run_em
 from daskgmm.fitting.em.stopping import CAPPED, CONVERGED, RUNNING, STALLED, TROUBLE
-from daskgmm.fitting.init.search import improved
+from daskgmm.fitting.init.search import Search, improved
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.shortlist import lists_may_pay
 from daskgmm.fitting.state import Evaluation, Track
@@ -90,13 +90,14 @@ def _in_memory(track: Track, problem: Problem) -> Track:
 def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) -> Track:
     """Keep the best proposal if it gains, and propose a corrected step from whatever is kept."""
     best = max(evaluations, key=lambda evaluation: problem.objective.value(evaluation.point))
-    first = track.accepted is None
-    gained = 0 if track.accepted is None else problem.objective.gain(track.accepted.point, best.point)
+    first = track.accepted is None or track.accepted.listed != best.listed  # There is no score to compare with.
+    gained = 0 if first else problem.objective.gain(track.evaluation.point, best.point)
     lost = not gained >= 0
     kept = track.evaluation if lost else best
     damping = track.damping if first else next_damping(track.damping, gained, track.promised or 0)
     history = (*track.history, kept.point.score)
     ended = replace(track, accepted=kept, proposals=(), n_iter=len(track.history), history=history, damping=damping)
+    ended = replace(ended, listed=False)
     if gained > 0:
         ended = replace(ended, gains=(*track.gains, gained))
 
@@ -105,18 +106,23 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
         proposals = [step.mixture]
         challenger, chances = _challenger(ended, evaluations[-1], step, problem)
     except SingularCovariance:
-        return replace(ended, status=TROUBLE)
+        return replace(ended, status=TROUBLE, proposals=(kept.point.mixture,) * kept.listed)
     # After a loss, what was thought to remain still does, and the loss shows how wrong that thought can be.
     remaining = max(track.remaining or 0, -gained) if lost else step.remaining(gained)
     remaining = min(remaining, max(step.promised, -gained, stopping.remaining_gain(ended.gains)))
     tolerance = _tolerance(track.mixture, problem)
-    if remaining < tolerance and not challenger:
+    if remaining < tolerance and not challenger and not kept.listed:
         return replace(ended, status=CONVERGED)
-    if lost and track.damping == 1 and tolerance:  # Even a plain step loses.
+    if lost and track.damping == 1 and tolerance and not kept.listed:  # Even a plain step loses.
         return replace(ended, status=STALLED)
-    if ended.n_iter >= _cap(problem, effort.MOST_PASSES):
+    guided = effort.sample_guides(
+        problem.objective.n_parameters(track.mixture), len(problem.sample), problem.survey.n_rows
+    )
+    left = _cap(problem, effort.MOST_PASSES if guided else effort.UNGUIDED_PASSES) - ended.n_iter
+    if left <= 0:
         return replace(ended, status=CAPPED)
-    crawling = 0 < gained < _CRAWL * step.promised
+    ended = replace(ended, listed=track.listed and not lost and not step.converged and left > 1)
+    crawling = guided and 0 < gained < _CRAWL * step.promised
     if second := challenger or (step.stretched() if crawling else None):
         proposals.append(second)
     return replace(ended, proposals=tuple(proposals), promised=step.promised, remaining=remaining, chances=chances)
@@ -133,11 +139,12 @@ def _challenger(track: Track, last: Evaluation, step: CorrectedStep, problem: Pr
 
     They are sought after the first pass, and again whenever `last`, the challenger's evaluation, has won.
     """
-    if problem.survey.holds_every_row:  # The search has seen them all.
+    if problem.survey.holds_every_row or not problem.settings.searches:
         return None, 0
     if track.n_iter == 0 or (track.chances and last is track.accepted):
-        rng = problem.rng(track.mixture.n_components, track.n_iter, 1)
-        found = improved(step.mixture, step.rows, problem, rng) if problem.settings.searches else None
+        rows, ranking = step.stratified()
+        search = Search(rows, problem, problem.rng(track.mixture.n_components, track.n_iter, 1))
+        found = improved(search.settle(step.mixture, 1, ranking), search)  # The merit needs these rows' own weights.
         return found, 2 if found else 0
     if track.chances == 2:  # It was fitted to the sample alone, so it may be behind only for want of a step.
         rival = _step(last, track, problem)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from daskgmm.model.mixture import Mixture
 
 # Starts within this log-likelihood per row and feature are rivals, and should cluster this share of rows alike.
 _RIVALS, _SAME_CLUSTERS = 0.005, 0.9
+_STAGE = 4
 
 
 def first_tracks(
@@ -33,7 +35,9 @@ def first_tracks(
     """
     settings, survey = problem.settings, problem.survey
     rows = _search_rows(shape, problem)
-    starter = problem.starter(survey.class_rows or rows.block, shape, problem.objective)
+    starter = problem.starter(
+        survey.class_rows or rows.head(effort.start_rows(shape, len(survey.low))).block, shape, problem.objective
+    )
     if settings.start is not None or settings.init == "linspace":
         return _from_fixed_start(starter, problem)
     if settings.algorithm == "em":
@@ -96,9 +100,18 @@ def _searched(search: Search, starter: Starter, index: int, near: Mixture | None
     elif near is not None:
         found = search.resize(search.settle(near, 0), np.array([count]))
     else:
-        single = search.settle(_start(starter.resized(1), problem, 0), 0)
-        found = grown_or_fresh(search, _start(starter, problem, 0), single)
+        found = grown_or_fresh(search, _start(starter, problem, 0), _smaller(search, starter))
     return search.rearrange(search.settle(found.mixture, effort.LONG_RUN, found.ranking), exploring=True)
+
+
+def _smaller(search: Search, starter: Starter) -> Found:
+    """A mixture to grow from: one component or, on the way to many, a quarter of them grown on fewer rows."""
+    count = starter.shape.n_components // _STAGE
+    rows = search.rows.head(effort.search_rows(starter.shape._replace(n_components=count), len(starter.low)))
+    if len(search.rows) <= effort.SEARCH_ROWS or count < _STAGE or starter.block.labels is not None:
+        return search.settle(_start(starter.resized(1), search.problem, 0), 0)
+    fewer = replace(search, rows=rows)
+    return search.settle(fewer.resize(_smaller(fewer, starter.resized(count)), np.array([count])).mixture, 0)
 
 
 def grown_or_fresh(search: Search, fresh: Mixture, smaller: Found) -> Found:
@@ -134,12 +147,15 @@ def _on_whole_sample(finalists: list[Found], searched: Rows, problem: Problem) -
     if len(problem.training) <= len(searched):
         return max(finalists, key=_merit).mixture
     search = Search(problem.training, problem, problem.rng(finalists[0].mixture.n_components, 0, 1))
+    best, *others = sorted(finalists, key=_merit, reverse=True)
+    resolution = Search(searched, problem, search.rng).resolution(best.mixture)
+    if distinct := [found for above, found in pairwise([best, *others]) if above.merit - found.merit > resolution]:
+        best = max((search.settle(found.mixture, effort.SHORT_RUN) for found in (best, *distinct)), key=_merit)
     iterations = max(problem.settings.max_iter or effort.MOST_ITERATIONS, effort.LONG_RUN)
-    best = max((search.settle(found.mixture, effort.SHORT_RUN) for found in finalists), key=_merit)
-    mixture = search.settle(best.mixture, iterations, best.ranking).mixture  # On real data, this often saves a pass.
+    best = search.settle(best.mixture, iterations, best.ranking if distinct else None)  # It often saves a pass.
     if problem.settings.searches and problem.survey.holds_every_row:  # Otherwise the first pass does this.
-        return improved(mixture, search.rows, problem, search.rng) or mixture
-    return mixture
+        return improved(best, search) or best.mixture
+    return best.mixture
 
 
 def _merit(found: Found) -> float:

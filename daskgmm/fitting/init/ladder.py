@@ -37,7 +37,7 @@ class _Rung(NamedTuple):
     found: Found
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return self.found.mixture.n_components
 
     def trails(self, others: Iterable["_Rung"]) -> bool:
@@ -97,7 +97,11 @@ class _Ladder:
         rows = problem.training.head(n_rows)
         self.most = min(largest.n_components, len(rows))
         self._search = Search(rows, problem, problem.rng())
-        self._starter = problem.starter(rows.block, largest._replace(n_components=1), problem.objective)
+        self._starter = problem.starter(
+            rows.head(effort.start_rows(largest, len(problem.survey.low))).block,
+            largest._replace(n_components=1),
+            problem.objective,
+        )
         self._rungs = [self._rung(self._search.settle(self._starter.varied(0, self._search.rng), effort.LONG_RUN))]
 
     @property
@@ -108,19 +112,19 @@ class _Ladder:
     def hope(self) -> float:
         """The value that it would reach if each step left gained twice as much as the last."""
         *earlier, last = self._rungs
-        steps_left = np.log(self.most / last.count) / np.log(_UP)
+        steps_left = np.log(self.most / last.size) / np.log(_UP)
         if not steps_left or not _improving(self._rungs):
             return -np.inf
-        gain = abs(last.value - earlier[-1].value) if last.count >= _FIRST_JUDGED else np.inf
+        gain = abs(last.value - earlier[-1].value) if last.size >= _FIRST_JUDGED else np.inf
         return last.value + 2 * gain * np.ceil(steps_left)
 
     def climb(self) -> None:
         last = self._rungs[-1]
         try:
-            fresh = self._starter.resized(min(int(np.ceil(_UP * last.count)), self.most)).varied(0, self._search.rng)
+            fresh = self._starter.resized(min(int(np.ceil(_UP * last.size)), self.most)).varied(0, self._search.rng)
             self._rungs.append(self._rung(grown_or_fresh(self._search, fresh, last.found)))
         except SingularCovariance:
-            self.most = last.count
+            self.most = last.size
 
     def refine(self) -> None:
         """Descend in small steps from the rung above the best, until they lose."""
@@ -128,19 +132,19 @@ class _Ladder:
         descent: list[_Rung] = []
         with suppress(SingularCovariance):
             descent.append(self._rung(self._search.rearrange(above.found, exploring=False)))
-            while (count := int(_DOWN * descent[-1].count)) and _improving(descent):
+            while (count := int(_DOWN * descent[-1].size)) and _improving(descent):
                 descent.append(self._pruned(descent[-1], count))
         self._rungs += descent
 
     def through(self, counts: list[int]) -> dict[int, _Rung]:
         """Climb to the top, and prune down to each of these K that does not collapse, in rising order."""
-        while self._rungs[-1].count < self.most:
+        while self._rungs[-1].size < self.most:
             self.climb()
         for count in reversed(counts):
-            above = [rung for rung in self._rungs if rung.count > count]
+            above = [rung for rung in self._rungs if rung.size > count]
             with suppress(SingularCovariance):
                 self._rungs += [self._pruned(_best(_lowest(above)), count)] if above else []
-        each = {count: [rung for rung in self._rungs if rung.count == count] for count in counts}
+        each = {count: [rung for rung in self._rungs if rung.size == count] for count in counts}
         return {count: _best(rungs) for count, rungs in each.items() if rungs}
 
     def _pruned(self, rung: _Rung, count: int) -> _Rung:
@@ -165,8 +169,8 @@ def _best(rungs: list[_Rung]) -> _Rung:
 
 
 def _lowest(rungs: list[_Rung]) -> list[_Rung]:
-    least = min(rung.count for rung in rungs)
-    return [rung for rung in rungs if rung.count == least]
+    least = min(rung.size for rung in rungs)
+    return [rung for rung in rungs if rung.size == least]
 
 
 def _improving(rungs: list[_Rung]) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskgmm.fitting.rows import Rows
+from daskgmm.fitting.shortlist import Shortlist
 from daskgmm.kernels.ownership import share_out
 from daskgmm.kernels.result import Ranking
 from daskgmm.model.block import Block
@@ -41,6 +42,6 @@ def ownership(mixture: Mixture, rows: Rows, ranking: Ranking, rng: np.random.Gen
 def _partners(mixture: Mixture) -> np.ndarray:
     own = np.arange(mixture.n_components)
     means = Rows(Block(mixture.means, range(len(own)), labels=mixture.owners))
-    first, second = means.rank(mixture, 2).components.T
+    first, second = Shortlist(means).rank(mixture).components[:, :2].T
     partners = np.where(first == own, second, first)
     return np.where(mixture.classes[partners] == mixture.classes, partners, own)

@@ -78,9 +78,12 @@ class Search:
                 mixture, heirs = self._prunings(mixture, owned).apply(mixture, -room, per_row)
             else:
                 splits = self._splits(mixture, owned)
-                # While some splits pay, the room is kept for their children, which may cover several clusters each.
+                # While some splits pay, most room is kept for their children, which may each cover several clusters.
                 paying = np.bincount(mixture.classes, self._significant(splits))
-                counts = np.minimum(np.where(paying, paying, room), (np.bincount(mixture.classes) + 1) // 2)
+                counts = np.minimum(
+                    np.where(paying, np.maximum(paying, room // _SURPLUS), room),
+                    (np.bincount(mixture.classes) + 1) // 2,
+                )
                 mixture, heirs = splits.apply(mixture, _best(splits.gains, mixture.classes, np.minimum(room, counts)))
             steps = iterations if mixture.n_components == sizes.sum() else effort.SHORT_RUN * (room.min() >= 0)
             found = self.settle(mixture, steps, ranking.inherited(heirs))
@@ -124,7 +127,7 @@ class Search:
         return self.settle(mixture, effort.SHORT_RUN, ranking.inherited(heirs)), bool(rare[parents].any())
 
     def _ownership(self, found: Found) -> tuple[Ranking, Ownership]:
-        ranking = found.ranking or self.rows.narrowed(found.mixture).rank(found.mixture, effort.RANKS)
+        ranking = found.ranking or Shortlist(self.rows).rank(found.mixture)
         return ranking, ownership(found.mixture, self.rows, ranking, self.rng)
 
     def _significant(self, splits: Splits) -> np.ndarray:
@@ -148,18 +151,12 @@ def _best(gains: np.ndarray, classes: np.ndarray, counts: np.ndarray) -> np.ndar
     return order[ranks < counts[classes[order]]]
 
 
-def improved(mixture: Mixture, rows: Rows, problem: Problem, rng: np.random.Generator) -> Mixture | None:
-    """With components moved to clusters that these rows show and the search's did not, or None if there are none."""
-    ranking = rows.narrowed(mixture).rank(mixture, effort.RANKS)
-    if not problem.survey.holds_every_row:
-        rows = rows.stratified(mixture, ranking.components[:, 0])
-    search = Search(rows, problem, rng)
+def improved(found: Found, search: Search) -> Mixture | None:
+    """With components moved to clusters that these rows show and an earlier search's did not, or None."""
     with suppress(SingularCovariance):
-        before = search.settle(mixture, 1, ranking)  # The merit needs weights that are those of these rows.
-        after = search.rearrange(before, exploring=False)
-        if (
-            after is not before
-            and after.merit > search.settle(before.mixture, effort.LONG_RUN, before.ranking).merit + after.least_gain
-        ):
-            return after.mixture
+        after = search.rearrange(found, exploring=False)
+        if after is not found:
+            # Its lead must not be due to its further iterations.
+            before = search.settle(found.mixture, effort.LONG_RUN, found.ranking)
+            return after.mixture if after.merit > before.merit + after.least_gain else None
     return None

@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from daskgmm.fitting import effort
+from daskgmm.fitting.rows import Rows
 from daskgmm.fitting.settings import GivenStart, Shape
-from daskgmm.kernels.estep import expect
+from daskgmm.fitting.shortlist import Shortlist
+from daskgmm.kernels.candidates import own_lists, sort_by
 from daskgmm.kernels.result import Wanted
 from daskgmm.model.block import Block
 from daskgmm.model.covariances import Covariance, Dense, Diagonal, LowRank
@@ -65,17 +67,20 @@ def spread_seeds(points: np.ndarray, weights: np.ndarray, count: int, rng: np.ra
 def kmeans(points: Block, centres: np.ndarray, iterations: int) -> np.ndarray:
     """Each row's cluster. Lloyd's algorithm is EM with a vanishing variance."""
     weights, variance = np.full(len(centres), 1 / len(centres)), Diagonal(np.full(centres.shape, _VANISHING))
-    clusters, settled = np.empty(0), _SETTLED * np.vdot(points.rows, points.rows) / points.rows.size
+    settled = _SETTLED * np.vdot(points.rows, points.rows) / points.rows.size
+    ranking = None
     for _ in range(iterations + 1):
         spheres = Mixture(FAMILIES["spherical"], weights, centres, variance)
-        result = expect(points, spheres, Wanted(statistics=True, components=True))
+        shortlist = Shortlist(Rows(points), spheres, ranking)
+        result = shortlist.expect(spheres, Wanted(statistics=True, ranks=effort.RANKS if shortlist.listed else 1))
         assert result.statistics is not None
-        assert result.components is not None
-        clusters, offsets = result.components, result.statistics.mean_offsets
+        assert result.ranking is not None
+        ranking = result.ranking if shortlist.listed else None
+        offsets = result.statistics.mean_offsets
         centres = centres + offsets
         if np.vdot(offsets, offsets) <= settled:
             break
-    return clusters
+    return result.ranking.components[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,16 +185,16 @@ class Starter:
         return kmeans(points, points.rows[rng.choice(len(points), count, replace=count > len(points))], iterations)
 
     def from_clusters(self, clusters: np.ndarray, rng: np.random.Generator) -> Mixture:
-        """The M-step of a hard assignment, which is the E-step with each row labelled by its cluster."""
+        """The M-step of a hard assignment, which is the E-step with each row's cluster as its only candidate."""
         count, rows = self.shape.n_components, self._centred + self._centre
         members = np.zeros(count, np.intp)
         members[clusters] = np.arange(len(clusters))
         covariance = covariance_from_variances(self.shape, self._deviations**2, rng)
-        mixture = Mixture(self.shape.family, np.full(count, 1 / count), rows[members], covariance, np.arange(count))
-        labelled = Block(rows, range(len(rows)), self.block.weights, clusters)
+        mixture = Mixture(self.shape.family, np.full(count, 1 / count), rows[members], covariance)
+        order = sort_by(clusters)
+        lists = own_lists(np.searchsorted(clusters[order], np.arange(count + 1)), 1)
+        assigned = Rows(Block(rows, range(len(rows)), self.block.weights).take(order), candidates=lists)
         # Loadings need a few steps to find their directions.
         for _ in range(1 + effort.SHORT_RUN * bool(self.shape.n_factors)):
-            statistics = expect(labelled, mixture, Wanted(statistics=True)).statistics
-            assert statistics is not None
-            mixture = self.objective.maximize(statistics, mixture)
-        return replace(mixture, owners=None)
+            mixture = self.objective.maximize(assigned.evaluate(mixture).statistics, mixture)
+        return mixture
