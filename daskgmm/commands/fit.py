@@ -79,8 +79,8 @@ def build_parser() -> Parser:
         nargs="+",
         action="extend",
         metavar="TYPE",
-        help="one or several of full, tied, diag, spherical, tied_diag, tied_spherical, factor (default: full, or "
-        "under -k auto those that suit the number of features)",
+        help="one or several of full, tied, diag, spherical, tied_diag, tied_spherical, factor; one of mclust's codes, "
+        "such as VEV; or mclust for all 14 (default: full, or under -k auto those that suit the number of features)",
     )
     add_option_flags(model, "model")
 

@@ -20,6 +20,7 @@ from daskgmm.fitting.memory import fit_footprint
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.settings import Settings, default_families, start_from_model
 from daskgmm.kernels.devices import require_device
+from daskgmm.model.families import expanded
 from daskgmm.options import OPTIONS
 from daskgmm.report.results import print_results
 from daskgmm.report.summary import summary_of
@@ -101,15 +102,15 @@ def _settings(args: argparse.Namespace, source: Source) -> Settings:
     counts = args.components
     if counts is None:
         counts = (start.mixture.n_components,) if start else (1,) if source.labelled else ()
-    types = [name for names in args.covariance or () for name in names.split(",")]
+    types = expanded((name for names in args.covariance or () for name in names.split(",")), len(source.features))
     if args.n_factors and types and "factor" not in types:
         raise InputError("--factors needs --covariance factor.")
     if not source.labelled and (args.unlabeled_weight or args.unlabeled is not None or args.shrinkage is not None):
         raise InputError("--unlabeled, --unlabeled-weight and --shrinkage need --labels.")
     options: dict[str, Any] = {name: getattr(args, name) for name in OPTIONS} | {"init": "auto" if start else args.init}
     if not types and (start or args.n_factors):
-        types = [start.mixture.family.name if start else "factor"]
-    settings = Settings(counts, tuple(types) or default_families(len(source.features), counts), **options)
+        types = (start.mixture.family.name if start else "factor",)
+    settings = Settings(counts, types or default_families(len(source.features), counts), **options)
     return start_from_model(settings, start, source.features) if start else settings
 
 

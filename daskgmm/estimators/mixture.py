@@ -19,7 +19,7 @@ from daskgmm.fitting.settings import GivenStart, Settings, start_from_model
 from daskgmm.inference.clusters import chosen_clusters, clusters_of
 from daskgmm.inference.membership import ClusterScorer
 from daskgmm.inference.scoring import LikelihoodTotals, Scorer
-from daskgmm.model.covariances import LowRank
+from daskgmm.model.covariances import Diagonal
 from daskgmm.model.families import family_named
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
@@ -41,6 +41,7 @@ class GaussianMixture(DensityMixin, FittedMixture):
     ----------
     n_components : int
     covariance_type : {"full", "tied", "diag", "spherical", "tied_diag", "tied_spherical", "factor"}
+        Or one of mclust's 14 codes, such as "VEV".
     tol : "auto" or float
         In nats a row. Under `algorithm="em"` a number bounds the last gain; otherwise, the gain that remains.
     reg_covar : "auto" or float
@@ -311,7 +312,8 @@ class GaussianMixture(DensityMixin, FittedMixture):
                 "Transform the data yourself and fit without transforms."
             )
         family, count = model.mixture.family, model.mixture.n_components
-        theirs = Theirs(count, covariance_type="full" if family.form is LowRank else family.name.removeprefix("tied_"))
+        nearest = "diag" if family.form is Diagonal else "tied" if family.tied else "full"
+        theirs = Theirs(count, covariance_type="spherical" if family.spherical else nearest)
         for name in ("covariances_", "precisions_", "precisions_cholesky_"):
             values = getattr(self, name)
             setattr(theirs, name, np.array([values] * count if family.name.startswith("tied_") else values))

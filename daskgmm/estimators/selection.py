@@ -11,6 +11,7 @@ from daskgmm.estimators.base import run_fit, unless_auto
 from daskgmm.estimators.mixture import GaussianMixture
 from daskgmm.fitting.diagnostics import why_no_more
 from daskgmm.fitting.settings import default_families
+from daskgmm.model.families import expanded
 from daskgmm.sources.opening import open_data
 
 
@@ -38,7 +39,7 @@ def select_model(
     """Fit every combination, sharing each read of the data, and keep the best.
 
     With `n_components="auto"`, K grows until the criterion turns or a bound is reached. `covariance_type="auto"` is
-    "full" or, if K is also "auto", the families that suit the number of features.
+    "full" or, if K is also "auto", the families that suit the number of features. "mclust" is its 14 models.
     `criterion` is "bic", "aic", "icl" or "heldout". Other keywords are `GaussianMixture`'s.
     """
     source, template = open_data(X, weights=sample_weight), GaussianMixture(**parameters)
@@ -49,6 +50,7 @@ def select_model(
             raise InputError('There is no model to fit. Give at least one number of components, or "auto".')
     types = (covariance_type,) if isinstance(covariance_type, str) else tuple(covariance_type)
     types = default_families(len(source.features), counts) if types == ("auto",) else types
+    types = expanded(types, len(source.features))
     settings = replace(template._settings(source), components=counts, covariance_types=types, criterion=criterion)
     outcome = run_fit(source, settings, template.verbose and template.verbose_interval, template.checkpoint)
     template.set_params(n_components=outcome.mixture.n_components, covariance_type=outcome.mixture.family.name)

@@ -73,7 +73,12 @@ class Settings(Options):
 
     @property
     def selects(self) -> bool:
-        return len(set(self.components)) != 1 or len(set(self.covariance_types)) > 1
+        return len(set(self.components)) != 1 or len(self.families) > 1
+
+    @property
+    def families(self) -> list[Family]:
+        """Each once, under whichever of its names it was given."""
+        return list(dict.fromkeys(map(family_named, self.covariance_types)))
 
     def shapes(self, n_features: int) -> list[Shape]:
         """The candidates or, if the fit chooses K, the largest that each family may reach."""
@@ -81,8 +86,8 @@ class Settings(Options):
         if "factor" in self.covariance_types and factors > n_features:
             raise InputError(f"{factors} factors cannot come from {n_features} features. Ask for fewer factors.")
         shapes = []
-        for name in dict.fromkeys(self.covariance_types):
-            family, n_factors = family_named(name), int(factors) if name == "factor" else 0
+        for family in self.families:
+            n_factors = int(factors) if family.name == "factor" else 0
             each = family.n_parameters(2, n_features, n_factors) - family.n_parameters(1, n_features, n_factors)
             counts = sorted(set(self.components)) or [min(MOST_CHOSEN, max(_MOST_PARAMETERS // each, 2))]
             shapes += [Shape(family, int(count), n_factors) for count in counts]

@@ -158,7 +158,7 @@ class Diagonal:
         return type(self)(self.variances + amount)
 
     def clipped(self, floor: np.ndarray) -> Self:
-        return type(self)(np.maximum(self.variances, floor))
+        return self if (self.variances >= floor).all() else type(self)(np.maximum(self.variances, floor))
 
     def units(self) -> tuple[np.ndarray, ...]:
         return (2**0.5 * self.variances,)

@@ -1,10 +1,13 @@
 """The covariance families: each one's M-step constraint, parameter count and scikit-learn shape."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from daskgmm.errors import InputError
+from daskgmm.model.constraints import constrained
 from daskgmm.model.covariances import Covariance, Dense, Diagonal, LowRank
 from daskgmm.model.statistics import Statistics
 
@@ -15,9 +18,10 @@ class Family:
     form: type[Covariance]
     tied: bool = False
     spherical: bool = False
+    coupled: ClassVar[bool] = False  # Whether `couple` does anything.
 
     def estimate(self, centred: Statistics) -> Covariance:
-        """The covariance of this family that maximises the expected log-likelihood."""
+        """The covariance of this family that maximises the expected log-likelihood, before `couple`."""
         mass = np.maximum(centred.mass, np.finfo(float).tiny)
         if self.form is LowRank:
             return _estimate_factors(centred, mass)
@@ -34,6 +38,10 @@ class Family:
             return covariance
         variances = covariance.variances
         return Diagonal(np.repeat(variances.mean(1, keepdims=True), variances.shape[1], axis=1))
+
+    def couple(self, free: Covariance, weights: np.ndarray, start: Covariance) -> Covariance:
+        """Impose what the components must have in common, short of their whole covariance."""
+        return free
 
     def covariance_parameters(self, n_features: int, n_factors: int = 0) -> int:
         """Free parameters of one covariance; rotating the factors changes nothing."""
@@ -70,6 +78,29 @@ class Family:
         return Diagonal(entries) if self.form is Diagonal else Dense(entries)
 
 
+@dataclass(frozen=True)
+class Coupled(Family):
+    """Each component has a covariance of its own, but they agree in the parts that have an E in the family's name."""
+
+    coupled = True
+
+    def couple(self, free: Any, weights: np.ndarray, start: Any) -> Covariance:
+        return constrained(self.name, free, weights / weights.sum(), start)
+
+    def _parameters(self, letter: str, n_features: int) -> int:
+        sizes = (1, n_features - 1, n_features * (n_features - 1) // 2)  # volume, shape, orientation
+        return sum(size for size, own in zip(sizes, self.name, strict=True) if own == letter)
+
+    def covariance_parameters(self, n_features: int, n_factors: int = 0) -> int:
+        return self._parameters("V", n_features)
+
+    def n_parameters(self, n_components: int, n_features: int, n_factors: int = 0) -> int:
+        return super().n_parameters(n_components, n_features) + self._parameters("E", n_features)
+
+    def rows_needed(self, n_features: int, n_factors: int = 0) -> int:
+        return n_features + 1 if self.name[2] == "V" else 2
+
+
 def _estimate_factors(centred: Statistics, mass: np.ndarray) -> LowRank:
     """Regress the rows on the factors, then absorb the factors' own covariance (parameter-expanded EM)."""
     assert centred.latent is not None
@@ -95,9 +126,29 @@ FAMILIES = {
         Family("factor", LowRank),
     )
 }
+MCLUST = {
+    "EII": FAMILIES["tied_spherical"],
+    "VII": FAMILIES["spherical"],
+    "EEI": FAMILIES["tied_diag"],
+    **{code: Coupled(code, Diagonal) for code in ("VEI", "EVI")},
+    "VVI": FAMILIES["diag"],
+    "EEE": FAMILIES["tied"],
+    **{code: Coupled(code, Dense) for code in ("VEE", "EVE", "VVE", "EEV", "VEV", "EVV")},
+    "VVV": FAMILIES["full"],
+}
+_NAMED = FAMILIES | MCLUST
 
 
 def family_named(name: str) -> Family:
-    if not isinstance(name, str) or name not in FAMILIES:
-        raise InputError(f"unknown covariance type {name!r}: choose from {', '.join(FAMILIES)}")
-    return FAMILIES[name]
+    if not isinstance(name, str) or name not in _NAMED:
+        raise InputError(
+            f"unknown covariance type {name!r}: choose from {', '.join(_NAMED)}, "
+            "or give mclust to select_model or --covariance to compare its 14"
+        )
+    return _NAMED[name]
+
+
+def expanded(names: Iterable[str], n_features: int) -> tuple[str, ...]:
+    """With "mclust" replaced by its codes. One feature has no shape or orientation, which leaves two."""
+    codes = tuple(MCLUST) if n_features > 1 else ("EII", "VII")
+    return tuple(each for name in names for each in (codes if name == "mclust" else (name,)))

@@ -54,19 +54,20 @@ class Objective:
     def maximize(self, statistics: Statistics, previous: Mixture) -> Mixture:
         """The M-step. `statistics` come from an E-step under `previous`, and stand for `n_rows` at any total weight."""
         family = previous.family
-        centred = statistics.centred()
-        weights = centred.mass / centred.mass.sum()
-        means = centred.anchor
-        covariance = family.estimate(centred)
-        if weights.min() < EMPTY_SHARE:
-            empty = weights < EMPTY_SHARE
-            weights = np.where(empty, EMPTY_SHARE / 2, weights)
+        sums = self._scatter(statistics, family)
+        weights = statistics.mass / statistics.mass.sum()
+        means = sums.anchor
+        covariance = family.estimate(sums)
+        mass = np.maximum(sums.mass / statistics.mass.sum(), EMPTY_SHARE / 2)  # A prior may have added to it.
+        if mass.min() < EMPTY_SHARE:
+            empty = mass < EMPTY_SHARE
             means = np.where(empty[:, None], previous.means, means)
             if not family.tied:
                 for array, before in zip(fields_of(covariance), fields_of(previous.covariance), strict=True):
                     array[empty] = before[empty]
+        weights = np.where(weights < EMPTY_SHARE, EMPTY_SHARE / 2, weights)
         covariance = self._clipped(self._inflated(covariance, family, weights), family)
-        return Mixture(family, weights, means, covariance, previous.owners)
+        return Mixture(family, weights, means, family.couple(covariance, mass, previous.covariance), previous.owners)
 
     def penalty(self, mixture: Mixture) -> float:
         """The log prior divided by `n_rows`, which is added to the mean log-likelihood."""
@@ -75,7 +76,15 @@ class Objective:
     def project(self, proposal: Mixture) -> Mixture:
         """A mixture within the constraints, near one that was extrapolated, blended or merged."""
         family = proposal.family
-        return replace(proposal, covariance=self._clipped(family.project(proposal.covariance), family))
+        if family.coupled:
+            covariance = family.couple(proposal.covariance, proposal.weights, proposal.covariance)
+        else:
+            covariance = self._clipped(family.project(proposal.covariance), family)
+        return proposal if covariance is proposal.covariance else replace(proposal, covariance=covariance)
+
+    def admit(self, start: Mixture) -> Mixture:
+        """A start from outside as a model of this kind. Unlike `project`, it leaves covariances under the floor."""
+        return self.project(start) if start.family.coupled else start
 
     def n_parameters(self, mixture: Mixture) -> int:
         """Those that are free."""
@@ -94,14 +103,26 @@ class Objective:
             return self.floor
         return np.full_like(self.floor, self.floor.min())
 
+    def _scatter(self, statistics: Statistics, family: Family) -> Statistics:
+        """The sums that the covariances are estimated from, anchored at the new means."""
+        return statistics.centred()
+
     def _tilt(self, before: Point, after: Mixture) -> float:
-        """Adding to a covariance maximises no fixed function. It acts as extra scatter: this is the change in its Q."""
-        if not (self.added or self.pooling or self.decorrelation):
-            return 0.0
+        """Adding to a covariance maximises no fixed function. It acts as extra scatter: this is the change in its Q.
+
+        The floor of a coupled family acts so too, since it comes before the coupling, which it would otherwise break.
+        """
         family = after.family
-        mass = before.statistics.mass
-        raw = family.estimate(before.statistics.centred())
-        excess = fields_of(self._inflated(raw, family, mass / mass.sum()))[-1] - fields_of(raw)[-1]
+        if not (self.added or self.pooling or self.decorrelation or (family.coupled and self.floor is not None)):
+            return 0.0
+        sums = self._scatter(before.statistics, family)
+        mass = sums.mass
+        raw = family.estimate(sums)
+        widened = self._inflated(raw, family, before.statistics.mass / before.statistics.mass.sum())
+        widened = self._clipped(widened, family) if family.coupled else widened
+        if widened is raw:
+            return 0.0
+        excess = fields_of(widened)[-1] - fields_of(raw)[-1]
         extra = replace(before.statistics * 0.0, second=(excess.T * (mass.sum() if family.tied else mass)).T)
         return (before.mixture.covariance.expected_deviance(extra) - after.covariance.expected_deviance(extra)) / 2
 

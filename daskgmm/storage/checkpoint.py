@@ -18,7 +18,7 @@ from daskgmm.fitting.state import Agreement, Evaluation, FitState, Track
 from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
 from daskgmm.model.covariances import Dense, Diagonal, LowRank
-from daskgmm.model.families import FAMILIES, Family
+from daskgmm.model.families import Family, family_named
 from daskgmm.model.features import Features, Transform
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.objective import Point
@@ -86,7 +86,7 @@ def _decode(stored: Any, arrays: dict[str, np.ndarray]) -> Any:
         case {"array": name}:
             return arrays[name]
         case {"family": name}:
-            return FAMILIES[name]
+            return family_named(name)
         case {"record": kind, "fields": fields}:
             attributes = _attributes(kind)
             return _RECORDS[kind][0](**{attributes[name]: _decode(value, arrays) for name, value in fields.items()})
