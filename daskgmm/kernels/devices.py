@@ -7,7 +7,7 @@ import numpy as np
 from daskgmm.choices import DEVICES
 from daskgmm.errors import InputError
 from daskgmm.model.covariances import LowRank
-from daskgmm.model.families import FAMILIES
+from daskgmm.model.families import family_named
 
 
 def require_device(device: str) -> None:
@@ -50,7 +50,7 @@ def describe_path(device: str, dtype: np.dtype, family_name: str, has_gaps: bool
     """The sentence with which a run says where its E-step is computed; None if no GPU was asked for."""
     if device == "cpu":
         return None
-    if FAMILIES[family_name].form is LowRank:
+    if family_named(family_name).form is LowRank:
         return "The E-step runs on the CPU: the GPU kernels do not cover factor covariances."
     if dtype != np.float32:
         return "The E-step runs on the CPU: the data is float64. Store it as float32 to use the GPU."

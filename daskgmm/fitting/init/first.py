@@ -151,6 +151,7 @@ def _from_fixed_start(starter: Starter, problem: Problem) -> tuple[list[Track], 
     rng = problem.rng()
     warnings = []
     start = starter.linspace(survey.high, rng) if settings.start is None else starter.completing(settings.start, rng)
+    start = problem.objective.admit(start)
     copies = _copies(start.factorised())
     if len(copies):
         warnings.append(f"{len(copies)} of the starting components were copies of others, and were moved apart.")
