@@ -7,8 +7,10 @@ __version__ = "0.2.0"
 
 # Resolved on first use, so that workers and `--help` never pay for importing scikit-learn.
 _HOMES = {
+    "BayesianGaussianMixture": "daskgmm.estimators.bayesian",
     "GaussianDiscriminant": "daskgmm.estimators.discriminant",
     "GaussianMixture": "daskgmm.estimators.mixture",
+    "Prior": "daskgmm.model.priors",
     "load": "daskgmm.estimators.loading",
     "open_data": "daskgmm.sources.opening",
     "select_model": "daskgmm.estimators.selection",

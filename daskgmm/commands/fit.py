@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from daskgmm.choices import INIT_METHODS
-from daskgmm.commands.common import Parser, add_cluster_flags, add_data_flags, add_run_flags, run
+from daskgmm.commands.common import Joined, Parser, add_cluster_flags, add_data_flags, add_run_flags, run
 from daskgmm.options import DEFAULTS, OPTIONS
 
 EXAMPLES = """\
@@ -83,6 +83,14 @@ def build_parser() -> Parser:
         "such as VEV; or mclust for all 14 (default: full, or under -k auto those that suit the number of features)",
     )
     add_option_flags(model, "model")
+    model.add_argument("--prior", action="store_true", help="mclust's conjugate prior, which keeps covariances sound")
+    model.add_argument("--variational", action="store_true", help="variational Bayes, which empties spare components")
+    model.add_argument(
+        "--fix",
+        action=Joined,
+        metavar="WHAT",
+        help="weights, means, covariances or components (0,2) kept from --init",
+    )
 
     fitting = parser.add_argument_group("fitting (the defaults are auto)")
     add_option_flags(fitting, "fitting")
@@ -95,6 +103,7 @@ def build_parser() -> Parser:
     fitting.add_argument(
         "--repeats", type=int, metavar="N", help="refit on N resamples, and say how often each cluster comes back"
     )
+    fitting.add_argument("--bootstrap", type=int, metavar="N", help="standard errors, from N replicates such as 200")
 
     add_cluster_flags(parser)
     output = add_run_flags(parser, "the run folder (default: under runs/, named after the data)")

@@ -9,19 +9,25 @@ from pathlib import PurePath
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from daskgmm.bootstrap import StandardErrors, require_replicates, standard_errors
 from daskgmm.choices import INIT_METHODS
 from daskgmm.commands import demo
 from daskgmm.commands.cluster import Work, open_client
 from daskgmm.commands.common import data_options, say
 from daskgmm.commands.dry_run import print_dry_run
 from daskgmm.errors import InputError
+from daskgmm.fitting.events import Listener
 from daskgmm.fitting.fit import fit, refuse_early
 from daskgmm.fitting.memory import fit_footprint
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.settings import Settings, default_families, start_from_model
 from daskgmm.kernels.devices import require_device
 from daskgmm.model.families import expanded
+from daskgmm.model.fixed import parse_fixed
+from daskgmm.model.priors import Prior
+from daskgmm.model.variational import Bayesian
 from daskgmm.options import OPTIONS
+from daskgmm.report.progress import progress_bar
 from daskgmm.report.results import print_results
 from daskgmm.report.summary import summary_of
 from daskgmm.report.watching import watch
@@ -57,9 +63,9 @@ def fit_command(args: argparse.Namespace) -> None:
         raise InputError(f"The run folder {folder} would change the input, {source.name}. Name one outside it with -o.")
     with lock_folder(folder.path):
         _refuse_finished(folder, args)  # Another run may have finished here since the first look.
-        outcome = _fit(args, source, settings, folder)
+        outcome, errors = _fit(args, source, settings, folder)
         summary = {
-            **summary_of(outcome, args.repeats, not args.quiet),
+            **summary_of(outcome, args.repeats, not args.quiet, errors),
             "seconds": round(time.perf_counter() - began, 2),
         }
         save_model(outcome.model, folder / MODEL_NAME)
@@ -77,6 +83,9 @@ def _open(data: str, args: argparse.Namespace) -> tuple[Source, Settings]:
     refuse_early(source, settings)
     if args.repeats is not None:
         require_repeats(args.repeats, source.labelled)
+        settings.check(source, "repeats")
+    if args.bootstrap is not None:
+        require_replicates(args.bootstrap, settings, source)
     for notice in source.notices:
         say(args, notice)
     return source, settings
@@ -108,13 +117,19 @@ def _settings(args: argparse.Namespace, source: Source) -> Settings:
     if not source.labelled and (args.unlabeled_weight or args.unlabeled is not None or args.shrinkage is not None):
         raise InputError("--unlabeled, --unlabeled-weight and --shrinkage need --labels.")
     options: dict[str, Any] = {name: getattr(args, name) for name in OPTIONS} | {"init": "auto" if start else args.init}
+    options["prior"] = Prior() if args.prior else None
+    options["variational"] = Bayesian() if args.variational else None
+    options["fixed"] = parse_fixed(args.fix)
     if not types and (start or args.n_factors):
         types = (start.mixture.family.name if start else "factor",)
-    settings = Settings(counts, types or default_families(len(source.features), counts), **options)
+    types = types or default_families(len(source.features), counts, args.prior or args.variational)
+    settings = Settings(counts, types, **options)
     return start_from_model(settings, start, source.features) if start else settings
 
 
-def _fit(args: argparse.Namespace, source: Source, settings: Settings, folder: RunFolder) -> Outcome:
+def _fit(
+    args: argparse.Namespace, source: Source, settings: Settings, folder: RunFolder
+) -> tuple[Outcome, StandardErrors | None]:
     checkpoint = Checkpoint(folder / CHECKPOINT_NAME, source, settings)
     try:
         resume = checkpoint.load()
@@ -125,9 +140,11 @@ def _fit(args: argparse.Namespace, source: Source, settings: Settings, folder: R
         Checkpoint.remove(folder / CHECKPOINT_NAME)
     if resume is not None:
         say(args, f"Resuming {folder} after pass {resume.passes}.")
-    with (
-        open_client(args, Work(source, fit_footprint(source, settings))) as client,
-        checkpoint,
-        watch(source, client, show=not args.quiet) as watchers,
-    ):
-        return fit(source, settings, client=client, listeners=[checkpoint, *watchers], resume=resume, assess=True)
+    with open_client(args, Work(source, fit_footprint(source, settings))) as client, checkpoint:
+        with watch(source, client, show=not args.quiet) as watchers:
+            listeners: list[Listener] = [checkpoint, *watchers]
+            outcome = fit(source, settings, client=client, listeners=listeners, resume=resume, assess=True)
+        if args.bootstrap is None:
+            return outcome, None
+        with progress_bar("Bootstrap", args.bootstrap, not args.quiet, unit="replicates") as advance:
+            return outcome, standard_errors(outcome, args.bootstrap, client, advance)

@@ -29,7 +29,7 @@ def _factors(mixture: Mixture) -> LowRank:
 
 
 VIEWS: dict[str, Callable[[Mixture], np.ndarray]] = {
-    "weights_": lambda mixture: mixture.weights,
+    "weights_": lambda mixture: mixture.proportions,
     "means_": lambda mixture: mixture.means,
     "covariances_": lambda mixture: _packed(mixture, lambda dense: dense.matrices, 1),
     "precisions_": lambda mixture: _packed(mixture, lambda dense: dense.precisions, -1),

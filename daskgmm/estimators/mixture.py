@@ -1,37 +1,35 @@
 """GaussianMixture."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from sklearn.base import DensityMixin
-from sklearn.utils import check_random_state
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from daskgmm.bootstrap import StandardErrors, require_replicates, standard_errors
+from daskgmm.engine.reader import active_client
 from daskgmm.errors import InputError
 from daskgmm.estimators.attributes import covariance_from_precisions, model_from_arrays
-from daskgmm.estimators.base import FittedMixture, run_fit, seed_from, unless_auto
-from daskgmm.estimators.outputs import apply_to
-from daskgmm.fitting import effort
+from daskgmm.estimators.base import unless_auto
+from daskgmm.estimators.density import DensityMixture
+from daskgmm.fitting.fit import fit
 from daskgmm.fitting.selection import information_criteria
 from daskgmm.fitting.settings import GivenStart, Settings, start_from_model
-from daskgmm.inference.clusters import chosen_clusters, clusters_of
-from daskgmm.inference.membership import ClusterScorer
-from daskgmm.inference.scoring import LikelihoodTotals, Scorer
 from daskgmm.model.covariances import Diagonal
 from daskgmm.model.families import family_named
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
+from daskgmm.model.fixed import parse_fixed
+from daskgmm.model.priors import Prior
 from daskgmm.model.validation import checked_array, checked_weights
-from daskgmm.report.sample import read_sample
-from daskgmm.sources.opening import open_data, open_for_model
+from daskgmm.sources.opening import open_for_model
 from daskgmm.sources.source import Source
-from daskgmm.stability import refit_resamples, require_repeats
 from daskgmm.storage.archive import Location
 
 
-class GaussianMixture(DensityMixin, FittedMixture):
+class GaussianMixture(DensityMixture):
     """A Gaussian mixture fitted to all the rows of data of any size, with scikit-learn's interface.
 
     X may be a path or URL, an `open_data` result, or a NumPy, pandas, Dask, Zarr or xarray object. NaN is a gap.
@@ -68,6 +66,10 @@ class GaussianMixture(DensityMixin, FittedMixture):
         What `fit` does about gaps.
     effective_rows : "auto" or float
         The N of the criteria, for rows that depend on each other. The fit itself does not use it.
+    prior : "auto" or Prior, optional
+        Fit the posterior's mode under mclust's default conjugate prior, or your own.
+    fixed : "weights", "means", "covariances", a component's number, or a list of those, optional
+        They stay as the start gave them. The start is the `_init` parameters or, with `warm_start`, the last fit.
     device : {"cpu", "cuda"}
     checkpoint : path or URL, optional
         Saved after every pass, resumed from if it exists, and removed when the fit ends.
@@ -80,7 +82,7 @@ class GaussianMixture(DensityMixin, FittedMixture):
     clusters_ : (n_components,), each component's cluster, numbered by weight; and n_clusters_
     converged_, n_iter_, lower_bound_, lower_bounds_, n_features_in_, feature_names_in_ : as in scikit-learn
     log_likelihood_ : the total, of the fitted parameters on all the rows
-    history_ : the mean log-likelihood at the start and after each iteration
+    history_ : the mean log-likelihood, with any prior's share, at the start and after each iteration
     n_passes_ : reads of the whole data
     """
 
@@ -107,6 +109,8 @@ class GaussianMixture(DensityMixin, FittedMixture):
         device: str = "cpu",
         checkpoint: Location | None = None,
         effective_rows: float | str = "auto",
+        prior: Prior | str | None = None,
+        fixed: Any = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -128,20 +132,16 @@ class GaussianMixture(DensityMixin, FittedMixture):
         self.device = device
         self.checkpoint = checkpoint
         self.effective_rows = effective_rows
+        self.prior = prior
+        self.fixed = fixed
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit by maximum likelihood. `sample_weight` gives the same parameters as repeating rows would."""
-        source = open_data(X, weights=sample_weight)
-        if source.labelled:
-            raise InputError("This data was opened with labels. Use GaussianDiscriminant, or open it without them.")
-        outcome = run_fit(source, self._settings(source), self.verbose and self.verbose_interval, self.checkpoint)
-        return self._adopt(outcome.model, outcome.state.passes)
+    def _model_settings(self, source: Source) -> Settings:
+        prior = Prior() if isinstance(self.prior, str) and self.prior == "auto" else self.prior
+        if not isinstance(prior, Prior | None):
+            raise InputError(f'prior is {prior!r}. Give "auto", a daskgmm.Prior, or None.')
+        return Settings(**self._shared_settings(source), prior=prior, fixed=parse_fixed(self.fixed))
 
-    def _settings(self, source: Source) -> Settings:
-        settings = Settings(**self._shared_settings(source))
-        if self.warm_start and self.__sklearn_is_fitted__():
-            model = self._model
-            return start_from_model(settings, model, source.features, self.lower_bound_ if self.lower_bounds_ else None)
+    def _started(self, settings: Settings, source: Source) -> Settings:
         if self.weights_init is None and self.means_init is None and self.precisions_init is None:
             return settings
         family, shape, covariance = family_named(self.covariance_type), (self.n_components, len(source.features)), None
@@ -151,75 +151,32 @@ class GaussianMixture(DensityMixin, FittedMixture):
         means = None if self.means_init is None else checked_array("means", self.means_init, shape)
         return replace(settings, start=GivenStart(weights, means, covariance))
 
-    def _adopt(self, model: FittedModel, passes: int = 0) -> Self:
-        super()._adopt(model, passes)
-        # Textbook EM keeps scikit-learn's meaning: the bound is from before the last M-step.
-        lagging = model.facts.get("settings", {}).get("algorithm") == "em"
-        self.lower_bounds_ = self.history_[: self.n_iter_] if lagging else self.history_[-self.n_iter_ :]
-        self.lower_bound_ = self.lower_bounds_[-1] if self.lower_bounds_ else -np.inf
-        return self
-
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        return self.fit(X, sample_weight=sample_weight).predict(X)
-
-    def predict(self, X: Any) -> Any:
-        """Each row's likeliest component; -1 for a row with nothing observed."""
-        return self._per_row(X, "component", components=True)
-
-    @property
-    def clusters_(self) -> np.ndarray:
-        return clusters_of(self._model).copy()
-
-    @property
-    def n_clusters_(self) -> int:
-        return int(self.clusters_.max()) + 1
-
-    def set_clusters(self, clusters: Any) -> Self:
-        """Group the components anew, for `predict_cluster` and `save`. The density stays as it is.
+    def standard_errors(self, X: Any, n_replicates: int = 200, sample_weight: Any = None) -> StandardErrors:
+        """Of the weights, means and covariances, by a weighted bootstrap whose replicates share passes.
 
         Parameters
         ----------
-        clusters : int, list of lists, or None
-            A number of clusters; the components of each, such as [[0, 3], [1], [2, 4]]; or None for those that the
-            density's valleys make. They are numbered by weight in every case.
-        """
-        model = self._model
-        self.model_ = replace(model, clusters=chosen_clusters(model.mixture, clusters))
-        return self
-
-    def predict_cluster(self, X: Any) -> Any:
-        """(n,) each row's cluster, the one with the highest summed probability; -1 for a row with nothing observed."""
-        scorer = ClusterScorer(Scorer(self._model, densities=False, device=self.device), self.clusters_)
-        return apply_to(X, self._open(X), scorer.clusters_alone)
-
-    def stability(self, X: Any, n_repeats: int = 10, sample_weight: Any = None) -> pd.DataFrame:
-        """How often each cluster comes back when the model is fitted afresh to resamples of a sample of X.
-
-        Parameters
-        ----------
-        X, sample_weight : the data that the model was fitted to. It is read once.
-        n_repeats : the number of refits.
+        X, sample_weight : the data that the model was fitted to.
+        n_replicates : the errors are themselves uncertain by about 1 / √(2 n_replicates) of their size.
 
         Returns
         -------
-        A table with a row for each cluster: its `weight`, the share of the refits in which it `came_back`, and its
-        mean `overlap` (Jaccard index) with the refit's cluster that is most like it.
+        An object whose `weights`, `means` and `covariances` have the shapes of the fitted attributes.
         """
-        require_repeats(n_repeats)
         model = self._model
         source = open_for_model(X, model.features, who=type(self).__name__, weights=sample_weight)
-        settings = replace(Settings(**self._shared_settings(source)), n_factors=model.mixture.n_factors or None)
-        size = effort.sample_size(settings, len(model.features))
-        sample, n_rows = read_sample(model, source, size, settings.missing)
-        counted = source.weighting == "counts" and len(sample) == n_rows
-        found = refit_resamples(model, sample, settings, n_repeats, counted)
-        weights = np.bincount(self.clusters_, model.mixture.weights)
-        table = pd.DataFrame({"weight": weights, "came_back": found.came_back, "overlap": found.overlap})
-        return table.rename_axis("cluster")
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean log-density of the rows that have anything observed."""
-        return self._means(X, sample_weight)[0]
+        settings = start_from_model(self._model_settings(source), model, model.features)
+        if settings.start and (given := model.facts.get("start_gave")):  # A fixed component kept only those.
+            settings = replace(settings, start=settings.start._replace(kept=tuple(given)))
+        require_replicates(n_replicates, settings, source)
+        # Its blocks come in the model's units, so the survey must not standardize them again.
+        source = replace(source, features=replace(model.features, transforms={}))
+        client = active_client()
+        outcome = fit(source, replace(settings, max_iter=0), client=client)
+        errors = standard_errors(outcome, n_replicates, client)
+        for text in errors.warnings:
+            warnings.warn(text, ConvergenceWarning, stacklevel=2)
+        return errors
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """The Bayesian information criterion; lower is better."""
@@ -235,35 +192,20 @@ class GaussianMixture(DensityMixin, FittedMixture):
 
     def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
         log_likelihood, ambiguity, n_rows = self._means(X, sample_weight)
+        n_rows = unless_auto(self.effective_rows) or n_rows
         return information_criteria(log_likelihood, ambiguity, self._n_parameters(), n_rows)
 
     def _n_parameters(self) -> int:
-        return self._model.mixture.n_parameters
-
-    def _means(self, X: Any, sample_weight: Any) -> tuple[float, float, float]:
-        """The mean log-likelihood, the mean ambiguity, and the effective rows."""
-        source = self._open(X, weights=sample_weight)
-        totals = self._total(source, LikelihoodTotals(self._model, self.device))
-        log_likelihood, ambiguity, weight, _ = map(float, totals)
-        if not weight:
-            raise InputError("There are no rows to score (n_samples = 0). Check the data and its options.")
-        n_rows = float(totals[2] ** 2 / totals[3]) if source.weighting == "relative" else weight
-        return log_likelihood / weight, ambiguity / weight, unless_auto(self.effective_rows) or n_rows
-
-    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Rows in the user's units and their components, grouped by component as scikit-learn's are."""
-        model, state = self._model, self.random_state
-        if n_samples < 1:
-            raise InputError(f"Invalid value for 'n_samples': {n_samples}. Ask for at least one row.")
-        rng = np.random.default_rng(seed_from(check_random_state(None) if state is None else state))
-        counts = rng.multinomial(n_samples, model.mixture.weights)
-        rows = model.features.inverse(model.mixture.draw_grouped(counts, rng))
-        return rows, np.repeat(np.arange(len(counts)), counts)
+        return self._model.facts.get("n_parameters", self._model.mixture.n_parameters)
 
     @classmethod
     def from_model(cls, model: FittedModel) -> Self:
         """The estimator for a model from a file, with the settings that it was fitted under."""
-        return cls(model.mixture.n_components, **cls._stored(model))._adopt(model)
+        settings = model.facts.get("settings", {})
+        prior = settings.get("prior")
+        prior = None if prior is None else Prior(**prior) if prior else "auto"
+        own = {"prior": prior, "fixed": settings.get("fixed")}
+        return cls(model.mixture.n_components, **own, **cls._stored(model))._adopt(model)
 
     @classmethod
     def from_parameters(

@@ -8,6 +8,7 @@ import pandas as pd
 
 from daskgmm.errors import InputError
 from daskgmm.estimators.base import run_fit, unless_auto
+from daskgmm.estimators.bayesian import BayesianGaussianMixture
 from daskgmm.estimators.mixture import GaussianMixture
 from daskgmm.fitting.diagnostics import why_no_more
 from daskgmm.fitting.settings import default_families
@@ -22,7 +23,7 @@ class Selection:
     When K was "auto", `k_stopped_by` is "criterion", "least gain" or "largest K".
     """
 
-    best: GaussianMixture
+    best: GaussianMixture | BayesianGaussianMixture
     table: pd.DataFrame
     k_stopped_by: str | None = None
 
@@ -34,22 +35,26 @@ def select_model(
     criterion: str = "bic",
     *,
     sample_weight: Any = None,
+    variational: bool = False,
     **parameters: Any,
 ) -> Selection:
     """Fit every combination, sharing each read of the data, and keep the best.
 
     With `n_components="auto"`, K grows until the criterion turns or a bound is reached. `covariance_type="auto"` is
     "full" or, if K is also "auto", the families that suit the number of features. "mclust" is its 14 models.
-    `criterion` is "bic", "aic", "icl" or "heldout". Other keywords are `GaussianMixture`'s.
+    `criterion` is "bic", "aic", "icl" or "heldout". Other keywords are `GaussianMixture`'s or, with `variational`,
+    `BayesianGaussianMixture`'s, whose candidates are compared by their evidence lower bound.
     """
-    source, template = open_data(X, weights=sample_weight), GaussianMixture(**parameters)
+    source = open_data(X, weights=sample_weight)
+    template = BayesianGaussianMixture(**parameters) if variational else GaussianMixture(**parameters)
     counts: tuple[Any, ...] = ()
     if unless_auto(n_components) is not None:
         counts = tuple(n_components) if isinstance(n_components, Iterable) else (n_components,)
         if not counts:
             raise InputError('There is no model to fit. Give at least one number of components, or "auto".')
+    has_prior = variational or parameters.get("prior") is not None
     types = (covariance_type,) if isinstance(covariance_type, str) else tuple(covariance_type)
-    types = default_families(len(source.features), counts) if types == ("auto",) else types
+    types = default_families(len(source.features), counts, has_prior) if types == ("auto",) else types
     types = expanded(types, len(source.features))
     settings = replace(template._settings(source), components=counts, covariance_types=types, criterion=criterion)
     outcome = run_fit(source, settings, template.verbose and template.verbose_interval, template.checkpoint)

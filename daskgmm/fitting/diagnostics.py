@@ -66,12 +66,13 @@ def absent_markers(source: Source, survey: Survey) -> Iterator[str]:
 
 def _too_few_rows(mixture: Mixture, problem: Problem) -> Iterator[str]:
     rows = mixture.weights * problem.population
-    if (empty := rows < _NO_ROWS).any():
+    empty = (rows < _NO_ROWS) | mixture.spare
+    if empty.any() and mixture.posterior is None:
         yield f"{_components(np.flatnonzero(empty))}: no rows. Are there so many distinct rows? Lower K."
     supporting = np.array([problem.population]) if mixture.family.tied else rows[~empty]
     if (
         isinstance(mixture.covariance, Dense)
-        and not problem.survey.classes
+        and not (problem.survey.classes or problem.settings.prior or problem.settings.variational)
         and np.median(supporting) <= mixture.n_features
     ):
         yield (
@@ -85,7 +86,7 @@ def _floors(limit: np.ndarray, mixture: Mixture, problem: Problem) -> Iterator[s
     constant = survey.low == survey.high
     if constant.any():
         yield f"Constant columns say nothing about clusters: {_columns(constant, problem)}."
-    occupied = mixture.weights * problem.population >= _NO_ROWS
+    occupied = (mixture.weights * problem.population >= _NO_ROWS) & ~mixture.spare
     pinned = (mixture.variances <= limit) & ~constant & occupied[:, None]
     components = np.flatnonzero(pinned.any(1))
     for component in components[:_MOST_LISTED]:
@@ -142,7 +143,7 @@ def _counts(tracks: tuple[Track, ...], best: Mixture) -> set[int]:
 
 
 def about_choice(tracks: tuple[Track, ...], problem: Problem) -> Iterator[str]:
-    if len(tracks) == 1:
+    if len(tracks) == 1 or not problem.settings.selects:
         return
     winner, *others = sorted(best_of_each(tracks, problem), key=lambda track: criterion_of(track, problem))
     best = winner.mixture
@@ -151,7 +152,7 @@ def about_choice(tracks: tuple[Track, ...], problem: Problem) -> Iterator[str]:
         yield f"The best K, {max(counts)}, is at the edge of the range: more components may fit better."
     elif len(counts) > 1 and best.n_components == min(counts) > 1:
         yield f"The best K, {min(counts)}, is at the edge of the range: fewer components may do as well."
-    name = problem.settings.criterion
+    name = problem.settings.ranking
     if others and (behind := criterion_of(others[0], problem) - criterion_of(winner, problem)) < _NEAR_TIE:
         yield f"This is a near tie: {_described(others[0])} is behind by only {behind:.1f}."
     if others and name != "heldout":

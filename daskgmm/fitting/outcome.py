@@ -65,6 +65,9 @@ class Outcome:
             "history": [problem.in_user_units(score) for score in track.history],
             "shrinkage": dict(zip(("pooling", "decorrelation"), problem.shrinkage, strict=True)),
         }
+        if problem.settings.fixed and problem.settings.start:
+            facts["start_gave"] = list(problem.settings.start.fixable)
+            facts["n_parameters"] = problem.objective.n_parameters(self.mixture)
         if survey.classes:
             facts["held_out"] = {name: value for name, value in self.state.validation.items() if name != "confusion"}
         tables = calibrate(self.mixture, self._training())
@@ -131,7 +134,7 @@ class Outcome:
             "sample_rows": len(survey.sample),
             "warnings": self.warnings,
             "notices": list(self.source.notices),
-            "criterion": self.problem.settings.criterion,
+            "criterion": self.problem.settings.ranking,
             "candidates": self.candidates,
             "k_stopped_by": why_no_more(self.state.tracks, self.problem),
         }

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +14,11 @@ from daskgmm.fitting.survey.floor import ColumnScales, column_scales
 from daskgmm.fitting.survey.sampling import held_out_rows
 from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
+from daskgmm.model.covariances import Dense
+from daskgmm.model.informed import Informed
 from daskgmm.model.objective import Objective
+from daskgmm.model.priors import DataMoments
+from daskgmm.model.variational import Variational
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +56,19 @@ class Problem:
     @cached_property
     def objective(self) -> Objective:
         """The same for every candidate."""
-        if self.settings.reg_covar is not None:
-            return Objective(self.effective_rows, None, float(self.settings.reg_covar), *self.shrinkage)
-        return Objective(self.effective_rows, self.scales.floor, 0.0, *self.shrinkage)
+        settings = self.settings
+        floor = self.scales.floor if settings.reg_covar is None else None
+        shared: Any = (self.effective_rows, floor, float(settings.reg_covar or 0), *self.shrinkage)
+        if bayesian := settings.variational:
+            return Variational(*shared, prior=bayesian.prior, data=self._moments(), bayesian=bayesian)
+        if settings.prior or settings.fixed:
+            data = self._moments() if settings.prior else None
+            return Informed(*shared, prior=settings.prior, data=data, fixed=settings.held)
+        return Objective(*shared)
+
+    def _moments(self) -> DataMoments:
+        dense = any(family.form is Dense for family in self.settings.families)
+        return DataMoments.of(self.survey.sample, self.effective_rows, dense, self.scales.least)
 
     @cached_property
     def sample(self) -> Rows:

@@ -30,12 +30,16 @@ def criteria_of(track: Track, problem: Problem) -> dict[str, float]:
     values = information_criteria(score, evaluation.ambiguity, n_parameters, problem.criterion_rows)
     if evaluation.held_out is not None:
         values["heldout"] = -2 * problem.criterion_rows * problem.in_user_units(evaluation.held_out)
+    if problem.settings.variational is not None:
+        values["bound"] = -2 * problem.criterion_rows * problem.in_user_units(problem.objective.value(evaluation.point))
     return values
 
 
 def criterion_of(track: Track, problem: Problem) -> float:
     """What candidates are ranked by: the criterion, without what they owe to spikes or to a few heavy rows."""
     values = criteria_of(track, problem)
+    if "bound" in values:  # Its prior already charges for spikes.
+        return values["bound"]
     mixture = track.mixture
     n_rows = problem.effective_rows
     shares = track.evaluation.row_shares

@@ -6,13 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskgmm.conflicts import refuse_conflicts
 from daskgmm.errors import InputError
 from daskgmm.model.covariances import Covariance, fields_of
 from daskgmm.model.families import Family, family_named
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
+from daskgmm.model.fixed import PARAMETERS, Fixed
 from daskgmm.model.mixture import Mixture
+from daskgmm.model.priors import Prior
+from daskgmm.model.variational import Bayesian
 from daskgmm.options import Option, Options
+from daskgmm.sources.source import Source
 
 MOST_COMPONENTS = 65_536
 # The bounds on a K that the fit chooses. On enough rows of real data, no criterion ever turns.
@@ -42,6 +47,12 @@ class GivenStart(NamedTuple):
     covariance: Covariance | None = None
     features: Features | None = None  # whose units the parameters are in, if they are a model's
     log_likelihood: float | None = None  # per row, before the last M-step of the fit that this one goes on from
+    kept: tuple[str, ...] = PARAMETERS  # those that a fixed component keeps, if they are given
+
+    @property
+    def fixable(self) -> dict[str, Any]:
+        parts = zip(PARAMETERS, self, strict=False)
+        return {name: part for name, part in parts if part is not None and name in self.kept}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +65,9 @@ class Settings(Options):
     components: tuple[int, ...] = (1,)
     covariance_types: tuple[str, ...] = ("full",)
     start: GivenStart | None = None
+    prior: Prior | None = None
+    fixed: tuple[str | int, ...] = ()
+    variational: Bayesian | None = None
 
     def __post_init__(self) -> None:
         if not self.covariance_types:
@@ -65,6 +79,41 @@ class Settings(Options):
         super().__post_init__()
         if self.start is not None and self.selects:
             raise InputError("A starting model has one shape. Give a single number of components and covariance type.")
+        refuse_conflicts(self.in_use)
+
+    @property
+    def in_use(self) -> set[str]:
+        """Its options that cannot go with some others, as `conflicts` names them."""
+        used = {
+            "a prior": self.prior is not None,
+            "variational Bayes": self.variational is not None,
+            "fixed parameters": bool(self.fixed),
+            "fixed components": any(isinstance(item, int) for item in self.fixed) and "covariances" not in self.fixed,
+            "a criterion": self.criterion != "bic" or self.effective_rows is not None,
+            "factor covariance": "factor" in self.covariance_types,
+            "a partly shared covariance": any(family.coupled for family in self.families),
+        }
+        return {name for name, on in used.items() if on}
+
+    @property
+    def ranking(self) -> str:
+        """What candidates are compared by."""
+        return self.criterion if self.variational is None else "bound"
+
+    @property
+    def held(self) -> Fixed | None:
+        if not self.fixed:
+            return None
+        given = (self.start or GivenStart()).fixable
+        return Fixed.of(self.fixed, max(self.components, default=0), *map(given.get, PARAMETERS))
+
+    def check(self, source: Source, *also: str) -> None:
+        """Refuse what does not suit this data, or what is `also` asked for."""
+        refuse_conflicts({*self.in_use, *also, *["labels"] * source.labelled})
+        self.shapes(len(source.features))
+        if priors := self.prior or self.variational:
+            priors.check(len(source.features))
+        _ = self.held
 
     @property
     def searches(self) -> bool:
@@ -99,6 +148,11 @@ class Settings(Options):
             name: value.item() if isinstance(value, np.generic) else value for name, value in vars(self).items()
         }
         described |= {"components": list(map(int, self.components)), "covariance_types": list(self.covariance_types)}
+        described |= {  # None when not in use, which is what an older checkpoint is taken to have had.
+            "prior": self.prior and self.prior.to_json(),
+            "fixed": list(self.fixed) or None,
+            "variational": self.variational and self.variational.to_json(),
+        }
         if self.start is not None:
             weights, means, covariance, *_ = self.start
             arrays = (weights, means, *(() if covariance is None else fields_of(covariance)))
@@ -106,11 +160,12 @@ class Settings(Options):
         return described
 
 
-def default_families(n_features: int, components: tuple[int, ...]) -> tuple[str, ...]:
+def default_families(n_features: int, components: tuple[int, ...], without_factors: bool = False) -> tuple[str, ...]:
     """Several are compared only when the fit also chooses K."""
     if components:
         return ("full",)
-    return ("full",) * (n_features <= _FULL_FEATURES) + ("tied", "diag", "factor") * (n_features > _NARROW_FEATURES)
+    rivals = ("tied", "diag") if without_factors else ("tied", "diag", "factor")
+    return ("full",) * (n_features <= _FULL_FEATURES) + rivals * (n_features > _NARROW_FEATURES)
 
 
 def start_from_model(

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from daskgmm.errors import InputError
+from daskgmm.model.block import Block
 
 _FLOAT64_DIGITS = 17
 
@@ -87,6 +88,10 @@ class Features:
         for column, transform in self._by_column():
             rows[:, column] = transform.forward(rows[:, column])
         return rows
+
+    def transformed(self, block: Block) -> Block:
+        """A block in the user's units, in the model's."""
+        return replace(block, rows=self.forward(block.rows)) if self.transforms else block
 
     def require_domain(self, rows: np.ndarray) -> None:
         """Refuse rows, in the user's units, that a transform cannot take."""

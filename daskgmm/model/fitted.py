@@ -37,7 +37,7 @@ class FittedModel:
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Independent rows in the user's units, and the component of each."""
-        components = rng.choice(self.mixture.n_components, count, p=self.mixture.weights).astype(np.int32)
+        components = rng.choice(self.mixture.n_components, count, p=self.mixture.proportions).astype(np.int32)
         return self.features.inverse(self.mixture.draw(components, rng)), components
 
     def anomaly_threshold(self, rate: float) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from daskgmm.model.covariances import Covariance, LowRank, fields_of
 from daskgmm.model.families import Family
+from daskgmm.model.posterior import Posterior
 from daskgmm.model.statistics import Statistics
 
 LOG_2PI = float(np.log(2 * np.pi))
@@ -19,12 +20,13 @@ class Mixture:
     means: np.ndarray  # (K, D)
     covariance: Covariance
     owners: np.ndarray | None = None  # (K,) the class of each component, for a classifier
+    posterior: Posterior | None = None  # of variational Bayes, whose `weights` are shares of the rows
     # What kernels derive from the parameters, made once a process.
     prepared: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         bare = type(self.covariance)(*fields_of(self.covariance))
-        return type(self), (self.family, self.weights, self.means, bare, self.owners)
+        return type(self), (self.family, self.weights, self.means, bare, self.owners, self.posterior)
 
     @property
     def n_components(self) -> int:
@@ -58,9 +60,24 @@ class Mixture:
         return variances.repeat(self.n_components, axis=0) if self.family.tied else variances
 
     @property
+    def proportions(self) -> np.ndarray:
+        """(K,) the chance that a fresh row comes from each component."""
+        return self.weights if self.posterior is None else self.posterior.mean_weights(self.weights)
+
+    @property
+    def log_weights(self) -> np.ndarray:
+        """(K,) what the E-step adds to each component's log-density."""
+        return np.log(self.weights) if self.posterior is None else self.posterior.log_weights(self.weights)
+
+    @property
+    def spare(self) -> np.ndarray:
+        """(K,) whether variational Bayes has emptied each component: it has less than half a row."""
+        return self.weights < (0 if self.posterior is None else 0.5 / self.posterior.n_rows)
+
+    @property
     def log_peaks(self) -> np.ndarray:
         """Each weighted component's log-density at its own mean."""
-        return np.log(self.weights) - (self.covariance.log_determinants + self.n_features * LOG_2PI) / 2
+        return self.log_weights - (self.covariance.log_determinants + self.n_features * LOG_2PI) / 2
 
     def factorised(self) -> Self:
         """Raises SingularCovariance now, and not later on a worker."""
@@ -84,7 +101,8 @@ class Mixture:
         if not self.family.tied:
             covariance = type(covariance)(*(array[components] for array in fields_of(covariance)))
         owners = None if self.owners is None else self.owners[components]
-        return type(self)(self.family, self.weights[components], self.means[components], covariance, owners)
+        weights, means = self.weights[components], self.means[components]
+        return replace(self, weights=weights, means=means, covariance=covariance, owners=owners)
 
     def joined(self, *others: Self) -> Self:
         """These components and then the others', with their weights as they are. A tied covariance stays this one."""
@@ -96,7 +114,7 @@ class Mixture:
         weights = np.concatenate([part.weights for part in parts])
         means = np.concatenate([part.means for part in parts])
         owners = None if self.owners is None else np.concatenate([part.classes for part in parts])
-        return type(self)(self.family, weights, means, covariance, owners)
+        return replace(self, weights=weights, means=means, covariance=covariance, owners=owners)
 
     def with_weights(self, weights: np.ndarray) -> Self:
         return replace(self, weights=weights / weights.sum())
@@ -124,4 +142,4 @@ class Mixture:
     def expected_log_likelihood(self, statistics: Statistics) -> float:
         """EM's Q function, up to a constant. It is linear in the statistics."""
         deviance = self.covariance.expected_deviance(statistics.about(self.means))
-        return float(statistics.mass @ np.log(self.weights)) - deviance / 2
+        return float(statistics.mass @ self.log_weights) - deviance / 2

@@ -74,6 +74,11 @@ class Statistics:
         return self._shifted(self.anchor + offsets, -offsets)
 
     @property
+    def total(self) -> float:
+        """The weight of all the rows."""
+        return self.mass.sum()
+
+    @property
     def mean_offsets(self) -> np.ndarray:
         """From each anchor to its component's mean; 0 for a component with no mass."""
         return self.first / np.where(self.mass > 0, self.mass, np.inf)[:, None]

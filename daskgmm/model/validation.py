@@ -1,5 +1,6 @@
 """Checks on parameters that come from outside. The kernels trust every shape, so nothing reaches them unchecked."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from daskgmm.errors import InputError
 from daskgmm.model.covariances import Dense, Diagonal, LowRank, SingularCovariance, fields_of
 from daskgmm.model.families import Family
 from daskgmm.model.mixture import Mixture
+from daskgmm.model.priors import Prior, require_above
 
 
 def checked_array(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -48,7 +50,12 @@ def checked_mixture(mixture: Mixture) -> Mixture:
     if mixture.owners is not None:
         checked_array("component classes", mixture.owners, (n_components,))
     means = checked_array("means", mixture.means, (n_components, n_features))
-    return Mixture(family, checked_weights(mixture.weights, n_components), means, covariance, mixture.owners)
+    if (posterior := mixture.posterior) is not None:
+        prior = posterior.prior
+        Prior(prior.mean, prior.mean_precision, prior.count, prior.scale).check(n_features)
+        require_above("the concentration", posterior.concentration, 0)
+        require_above("the number of rows", posterior.n_rows, 0)
+    return replace(mixture, weights=checked_weights(mixture.weights, n_components), means=means, covariance=covariance)
 
 
 def _is_symmetric(matrix: np.ndarray) -> bool:

@@ -13,6 +13,7 @@ from daskgmm.report.canvas import WIDTH, Picture, to_svg
 from daskgmm.report.groups import as_described, by_cluster, groups_of, ungrouped
 from daskgmm.report.tables import Summary, Table
 from daskgmm.report.text import listed, shortened
+from daskgmm.report.uncertainty import error_table
 from daskgmm.storage.report_data import Atlas, ReportData
 from daskgmm.text import counted, printable
 
@@ -91,6 +92,8 @@ def _model_sections(model: FittedModel, summary: Summary | None) -> Iterator[_Se
     if summary is not None and "stability" in summary:
         yield _Section("How often they come back", table=tables.stability_table(summary, _MOST_ROWS))
     yield _Section("Components", tables.no_valley(model), table=tables.component_table(model, _MOST_ROWS, 20))
+    if summary is not None and "standard_errors" in summary:
+        yield _Section("Standard errors", table=error_table(model, summary, _MOST_ROWS, 20))
     if mixture.n_features > 1 and mixture.n_components > 1:
         text = f"Each {noun}'s mean, in standard deviations above (red) or below (blue) the mean of all the rows."
         if max(mixture.means.shape) > (most := model_pictures.MOST_CELLS_A_SIDE):

@@ -14,6 +14,7 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.report import tables
 from daskgmm.report.groups import as_described, by_cluster
 from daskgmm.report.tables import Summary, Table
+from daskgmm.report.uncertainty import error_table
 from daskgmm.storage.model_file import MODEL_NAME
 from daskgmm.storage.run_folder import REPORT_NAME, SUMMARY_NAME, RunFolder
 from daskgmm.text import printable
@@ -59,6 +60,8 @@ def _parts(model: FittedModel, summary: Summary, truth: Mixture | None) -> Itera
         yield tables.truth_table(model.mixture, truth)
     elif model.mixture.n_components <= _MOST_ROWS or not by_cluster(model):
         yield tables.component_table(model, *_table_size(model.mixture))
+    if "standard_errors" in summary:
+        yield error_table(model, summary, *_table_size(model.mixture))
     if model.classes:
         yield [tables.accuracy(summary)]
         if summary["held_out"]:

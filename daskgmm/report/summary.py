@@ -2,13 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+
+from daskgmm.bootstrap import StandardErrors
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.inference.clusters import clusters_of, members_of
 from daskgmm.report.progress import progress_bar
 from daskgmm.stability import refit_resamples
 
 
-def summary_of(outcome: Outcome, n_repeats: int | None = None, show: bool = False) -> dict[str, Any]:
+def summary_of(
+    outcome: Outcome, n_repeats: int | None = None, show: bool = False, errors: StandardErrors | None = None
+) -> dict[str, Any]:
     """JSON-ready. `n_repeats` asks for so many refits on resamples, and `show` for their progress on stderr."""
     model = outcome.model
     if model.classes:
@@ -23,6 +28,9 @@ def summary_of(outcome: Outcome, n_repeats: int | None = None, show: bool = Fals
     }
     if n_repeats is not None:
         summary["stability"] = _stability(outcome, n_repeats, show)
+    if errors is not None:
+        summary["standard_errors"] = {name: np.asarray(values).tolist() for name, values in vars(errors).items()}
+        summary["warnings"] = [*summary["warnings"], *errors.warnings]
     return summary
 
 

@@ -18,7 +18,7 @@ from daskgmm.storage.report_data import Oddities
 from daskgmm.text import counted, listing
 
 Summary = dict[str, Any]
-CRITERIA = {"bic": "BIC", "aic": "AIC", "icl": "ICL", "heldout": "held-out deviance"}
+CRITERIA = {"bic": "BIC", "aic": "AIC", "icl": "ICL", "heldout": "held-out deviance", "bound": "-2 x lower bound"}
 _MOST_MEMBERS = 8  # of a cluster, in one cell of a table
 
 
@@ -41,7 +41,19 @@ def what_was_fitted(model: FittedModel) -> str:
         parts = f"A classifier of {counted(len(model.classes), 'class')}: {parts}"
     else:
         parts += f" in {counted(clusters_of(model).max() + 1, 'cluster')},"
-    return f"{parts} with {family} covariance, in {counted(mixture.n_features, 'feature')}"
+    return f"{parts} with {family} covariance, in {counted(mixture.n_features, 'feature')}{_assumptions(model)}"
+
+
+def _assumptions(model: FittedModel) -> str:
+    mixture, settings = model.mixture, model.facts.get("settings", {})
+    said = []
+    if mixture.posterior is not None:
+        said.append(f"by variational Bayes, which left {mixture.spare.sum():,} empty")
+    if settings.get("prior") is not None:
+        said.append("under a conjugate prior")
+    if fixed := settings.get("fixed"):
+        said.append(f"with {listing(item if isinstance(item, str) else f'component {item}' for item in fixed)} fixed")
+    return "".join(f", {text}" for text in said)
 
 
 def no_valley(model: FittedModel) -> str:
@@ -66,6 +78,10 @@ def rows_used(summary: Summary) -> str:
 
 def likelihood(summary: Summary) -> str:
     total = summary["log_likelihood"]
+    if "bound" in summary:
+        return f"Evidence lower bound {-summary['bound'] / 2:,.2f} ({summary['history'][-1]:.6f} a row)"
+    if summary["settings"].get("prior") is not None:  # Its history includes the prior.
+        return f"Log-likelihood {total:,.2f}, BIC {summary['bic']:,.2f}"
     return f"Log-likelihood {total:,.2f} ({summary['history'][-1]:.6f} a row), BIC {summary['bic']:,.2f}"
 
 

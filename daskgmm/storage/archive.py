@@ -17,7 +17,7 @@ from daskgmm.errors import InputError
 from daskgmm.sources.files import locate, shown
 from daskgmm.storage.atomic import atomic_write
 
-FORMAT_VERSIONS = {"model": 2, "report sample": 1, "checkpoint": 2}
+FORMAT_VERSIONS = {"model": 3, "report sample": 1, "checkpoint": 3}
 Location = str | os.PathLike[str]
 _SLACK_BYTES = 256_000_000  # Our files are not compressed. This allows for one that somebody has compressed since.
 _DAMAGE = (KeyError, TypeError, ValueError, EOFError, OverflowError, RuntimeError, BadZipFile, zlib.error, TokenError)

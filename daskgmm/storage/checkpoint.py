@@ -22,6 +22,8 @@ from daskgmm.model.families import Family, family_named
 from daskgmm.model.features import Features, Transform
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.objective import Point
+from daskgmm.model.posterior import Posterior
+from daskgmm.model.priors import Conjugate
 from daskgmm.model.statistics import Statistics
 from daskgmm.options import DEFAULTS
 from daskgmm.sources.files import locate, shown
@@ -45,7 +47,9 @@ _RECORDS: dict[str, tuple[Any, str]] = {
         "class_rows class_moments",
     ),
     "statistics": (Statistics, "anchor mass first second latent"),
-    "mixture": (Mixture, "family weights means covariance owners"),
+    "mixture": (Mixture, "family weights means covariance owners posterior"),
+    "posterior": (Posterior, "n_rows prior concentration stick_breaking tied"),
+    "conjugate": (Conjugate, "mean mean_precision count scale"),
     "dense": (Dense, "matrices"),
     "diagonal": (Diagonal, "variances"),
     "lowrank": (LowRank, "loadings noise"),
@@ -54,6 +58,9 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "transform": (Transform, "kind scale shift"),
     "state": (FitState, "survey passes tracks final warnings shrinkage validation"),
 }
+# What format 3 added. A fit that uses none of it writes none of it, and keeps format 2.
+_LATER_FIELDS = {"posterior"}
+_LATER_OPTIONS = ("prior", "fixed", "variational")
 _KINDS = {holder: kind for kind, (holder, _) in _RECORDS.items()}
 _QUIET_SECONDS = 5.0
 
@@ -73,6 +80,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"family": value.name}
     if kind := _KINDS.get(type(value)):
         fields = {name: _encode(getattr(value, attribute), arrays) for name, attribute in _attributes(kind).items()}
+        fields = {name: stored for name, stored in fields.items() if stored or name not in _LATER_FIELDS}
         return {"record": kind, "fields": fields}
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
@@ -130,6 +138,8 @@ class Checkpoint:
         # A fit may resume on another kind of device.
         described = {name: value for name, value in settings.describe().items() if name != "device"}
         self._identity = json.loads(json.dumps({**source.fingerprint(), **described}))
+        later = any(self._identity[name] is not None for name in _LATER_OPTIONS)
+        self._version = 3 if later or any(family.coupled for family in settings.families) else 2
         self._saved: FitState | None = None
         self._latest: FitState | None = None
         self._saved_at = 0.0
@@ -173,7 +183,8 @@ class Checkpoint:
 
     def _write(self, path: str, value: Any) -> None:
         arrays: dict[str, np.ndarray] = {}
-        write_archive(path, "checkpoint", {"identity": self._identity, "value": _encode(value, arrays)}, arrays)
+        header = {"identity": self._identity, "value": _encode(value, arrays)}
+        write_archive(path, "checkpoint", header, arrays, self._version)
 
     def _read(self, path: str) -> Any:
         header, arrays = read_archive(path, "checkpoint")

@@ -13,6 +13,7 @@ from daskgmm.model.families import family_named
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
+from daskgmm.model.posterior import Posterior
 from daskgmm.model.validation import checked_mixture
 from daskgmm.sources.files import locate, shown
 from daskgmm.storage.archive import Location, read_archive, write_archive
@@ -40,10 +41,18 @@ def save_model(model: FittedModel, path: Location) -> None:
     if tables is not None:
         arrays |= _table_arrays(tables)
     header = {"features": model.features.to_json(), "classes": model.classes, "facts": model.facts}
-    # The formats differ only in their anomaly tables, and the version is what tells their scale.
-    version = 1 if tables is None or tables.in_user_units else None
+    if mixture.posterior is not None:
+        arrays |= {f"prior_{name}": values for name, values in mixture.posterior.to_arrays().items()}
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_archive(path, "model", header, arrays, version)
+    write_archive(path, "model", header, arrays, _version(model))
+
+
+def _version(model: FittedModel) -> int:
+    """The oldest format whose readers get this model right. Formats 1 and 2 differ in the scale of anomaly tables."""
+    mixture, tables = model.mixture, model.calibration
+    if mixture.family.coupled or mixture.posterior is not None:
+        return 3
+    return 1 if tables is None or tables.in_user_units else 2
 
 
 def _table_arrays(tables: Calibration) -> dict[str, np.ndarray]:
@@ -89,13 +98,20 @@ def _model_from(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Fitted
         covariance = LowRank(arrays["loadings"], arrays["noise_variances"])
     else:
         covariance = family.unpack(arrays["covariances"], means.shape[1])
-    mixture = checked_mixture(Mixture(family, arrays["weights"], means, covariance, arrays.get("component_classes")))
+    prior = _under("prior_", arrays)
+    posterior = Posterior.from_arrays(prior, family.tied) if prior else None
+    owners = arrays.get("component_classes")
+    mixture = checked_mixture(Mixture(family, arrays["weights"], means, covariance, owners, posterior))
     features = Features.from_json(header["features"])
     if len(features) != mixture.n_features:
         raise ValueError("the feature names do not match the means")
     tables = _tables_from(arrays, header["format_version"], mixture) if "anomaly_shares" in arrays else None
     clusters = checked_clusters(arrays.get("component_clusters"), mixture)
     return FittedModel(mixture, features, tuple(header["classes"]), tables, header["facts"], clusters=clusters)
+
+
+def _under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def _tables_from(arrays: dict[str, np.ndarray], version: int, mixture: Mixture) -> Calibration:

@@ -29,9 +29,14 @@ class ColumnScales(NamedTuple):
     rounding: np.ndarray
 
     @property
+    def least(self) -> np.ndarray:
+        """A variance that is negligible in the column's own units."""
+        return np.maximum(_SHARE_OF_SPREAD * self.spread**2, _LEAST_VARIANCE)
+
+    @property
     def floor(self) -> np.ndarray:
         """Nothing narrower than rounding is in the data, so a component gains nothing by collapsing onto one value."""
-        return np.maximum(np.maximum(_SHARE_OF_SPREAD * self.spread**2, _LEAST_VARIANCE), self.rounding)
+        return np.maximum(self.least, self.rounding)
 
 
 def column_scales(survey: Survey, n_components: int, collapsible: bool, counted: bool) -> ColumnScales:

@@ -1,0 +1,155 @@
+"""The conjugate normal-inverse-Wishart prior on a component's mean and covariance."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from daskgmm.errors import InputError
+from daskgmm.model.block import Block
+from daskgmm.model.covariances import Dense, Diagonal, SingularCovariance, fields_of
+from daskgmm.model.families import Family
+from daskgmm.model.statistics import Statistics
+from daskgmm.options import Option
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Σ ~ inverse Wishart(degrees_of_freedom, scale), and the mean ~ N(mean, Σ / mean_precision), for every component.
+
+    Whatever is left out takes mclust's default (Fraley and Raftery 2007). With transforms, units are the transformed.
+
+    Parameters
+    ----------
+    mean : (D,), by default the columns' means.
+    mean_precision : how many rows the mean is worth; by default 0.01.
+    degrees_of_freedom : above D - 1; by default D + 2.
+    scale : a number, (D,) variances or a (D, D) matrix; by default the data's covariance over K^(2/D). Diagonal
+        families take its diagonal, and spherical ones the mean of that.
+    """
+
+    mean: Any = None
+    mean_precision: float | None = None
+    degrees_of_freedom: float | None = None
+    scale: Any = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: np.asarray(value).tolist() for name, value in vars(self).items() if value is not None}
+
+    def check(self, n_features: int) -> None:
+        """Raise InputError unless it is a proper prior on so many features."""
+        for name, limit in (("mean_precision", 0), ("degrees_of_freedom", n_features - 1)):
+            if (value := getattr(self, name)) is not None:
+                require_above(f"The prior's {name}", value, limit)
+        if self.mean is not None:
+            _require_shape("mean", self.mean, [(n_features,)])
+        if self.scale is not None:
+            _require_shape("scale", self.scale, [(), (n_features,), (n_features, n_features)])
+            scale = _spread(self.scale, n_features)
+            try:
+                _ = scale.log_determinants
+                sound = np.allclose(self.scale, np.transpose(self.scale), atol=1e-8 * scale.variances.min())
+            except SingularCovariance:
+                sound = False
+            if not sound:
+                raise InputError("The prior's scale should be symmetric and positive-definite, as a covariance is.")
+
+    def completed(self, data: "DataMoments", family: Family, mean_precision: float, dof: float) -> "Conjugate":
+        """With the data's moments, and these numbers, for what was left out."""
+        spread = data.covariance if self.scale is None else _spread(self.scale, len(data.mean))
+        scale = Dense(spread.to_matrices()) if family.form is Dense else family.project(Diagonal(spread.variances))
+        return Conjugate(
+            data.mean if self.mean is None else np.array(self.mean, float),
+            float(self.mean_precision or mean_precision),
+            float(self.degrees_of_freedom or dof),
+            fields_of(scale)[0][0],
+        )
+
+
+def require_above(name: str, value: Any, limit: float) -> None:
+    Option(float).check(name, value)
+    if not value > limit:
+        raise InputError(f"{name} is {value!r}. Give a number greater than {limit}.")
+
+
+def _require_shape(name: str, values: Any, shapes: list[tuple[int, ...]]) -> None:
+    array = np.asarray(values)
+    if array.shape not in shapes or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        wanted = " or ".join(map(str, shapes))
+        raise InputError(f"The prior's {name} has the shape {array.shape}. Give finite numbers in the shape {wanted}.")
+
+
+def _spread(scale: Any, n_features: int) -> Dense | Diagonal:
+    array = np.array(scale, float)
+    return Dense(array[None]) if array.ndim == 2 else Diagonal(array * np.ones((1, n_features)))
+
+
+@dataclass(frozen=True, eq=False)
+class DataMoments:
+    """What default priors are centred on: the mean, (D,), and the covariance with the divisor N - 1."""
+
+    mean: np.ndarray
+    covariance: Dense | Diagonal
+
+    @classmethod
+    def of(cls, sample: Block, n_rows: float, dense: bool, floor: np.ndarray) -> Self:
+        """From a sample of `n_rows`. Gaps weaken the correlations, and leave the variances as they are."""
+        observed, weights = ~np.isnan(sample.rows), sample.row_weights / sample.total_weight
+        shares = np.maximum(np.einsum("n,nd->d", weights, observed), np.finfo(float).tiny)
+        centred = np.nan_to_num(sample.rows.astype(np.float64), copy=False)
+        mean = weights @ centred / shares
+        centred -= mean
+        centred *= observed
+        centred *= np.sqrt(weights * n_rows / max(n_rows - 1, 1))[:, None]
+        centred /= np.sqrt(shares)
+        if dense:
+            return cls(mean, Dense((centred.T @ centred)[None]).clipped(floor))
+        return cls(mean, Diagonal(np.einsum("nd,nd->d", centred, centred)[None]).clipped(floor))
+
+
+@dataclass(frozen=True, eq=False)
+class Conjugate:
+    """One component's prior, as the rows that it is worth.
+
+    Attributes
+    ----------
+    mean : (D,), at which it puts `mean_precision` rows.
+    count : the rows that it adds to those behind the covariance.
+    scale : (D, D) or (D,), their scatter.
+    """
+
+    mean: np.ndarray
+    mean_precision: float
+    count: float
+    scale: np.ndarray
+
+    @cached_property
+    def log_determinant(self) -> float:
+        """Of the scale."""
+        return float(_spread(self.scale, len(self.mean)).log_determinants[0])
+
+    def sums(self, n_components: int, tied: bool) -> Statistics:
+        """To add to those of the data. Their mass is that of the mean."""
+        means = self.mean[None].repeat(n_components, axis=0)
+        pooled = tied and self.scale.ndim == 2
+        second = n_components * self.scale[None] if pooled else self.scale[None].repeat(n_components, axis=0)
+        return Statistics(means, np.full(n_components, self.mean_precision), np.zeros(means.shape), second)
+
+    def deviance(self, means: np.ndarray, covariance: Any, tied: bool) -> float:
+        """Σ count·log|Σ| + tr(Σ⁻¹ scale) + mean_precision·(Mahalanobis distance from the mean)², over components."""
+        sums = self.sums(len(means), tied).about(means)
+        return covariance.expected_deviance(replace(sums, mass=np.full(len(means), self.count)))
+
+
+def mode_prior(prior: Prior, data: DataMoments, family: Family, n_components: int) -> Conjugate:
+    """For the posterior's mode. A diagonal or spherical family has an inverse gamma on each free variance."""
+    n_features = len(data.mean)
+    given = prior.completed(data, family, 0.01, n_features + 2)
+    scale = given.scale
+    if prior.scale is None:
+        scale = scale if family.form is Dense else np.full(n_features, scale.mean())
+        scale = scale / n_components ** (2 / n_features)
+    count = given.count + (n_features + 1 if family.form is Dense else 2)
+    sharers = (n_components if family.tied else 1) * (n_features if family.spherical else 1)
+    return replace(given, count=count / sharers + 1, scale=scale / sharers)  # The 1 is from the mean's own density.

@@ -1,0 +1,75 @@
+"""Variational Bayes: the objective is the evidence lower bound."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from daskgmm.model.covariances import Covariance, Dense
+from daskgmm.model.families import Family
+from daskgmm.model.informed import Informed
+from daskgmm.model.mixture import Mixture
+from daskgmm.model.posterior import Posterior
+from daskgmm.model.priors import Conjugate, Prior, require_above
+from daskgmm.model.statistics import Statistics
+
+
+@dataclass(frozen=True, eq=False)
+class Bayesian:
+    """The priors that the user chose. Whatever is left out takes scikit-learn's default."""
+
+    stick_breaking: bool = True
+    concentration: float | None = None
+    prior: Prior = field(default_factory=Prior)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(**{**stored, "prior": Prior(**stored["prior"])})
+
+    def to_json(self) -> dict[str, Any]:
+        concentration = self.concentration and float(self.concentration)
+        return {"stick_breaking": self.stick_breaking, "concentration": concentration, "prior": self.prior.to_json()}
+
+    def check(self, n_features: int) -> None:
+        if self.concentration is not None:
+            require_above("weight_concentration_prior", self.concentration, 0)
+        self.prior.check(n_features)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Variational(Informed):
+    """The means and covariances of its M-step are those of a posterior's mode, with other counts."""
+
+    bayesian: Bayesian
+
+    def maximize(self, statistics: Statistics, previous: Mixture) -> Mixture:
+        return self.admit(super().maximize(statistics, previous))
+
+    def penalty(self, mixture: Mixture) -> float:
+        assert mixture.posterior is not None
+        if "divergence" not in mixture.prepared:  # Each step's gain asks for it several times.
+            parameters = (mixture.weights, mixture.means, mixture.covariance)
+            mixture.prepared["divergence"] = mixture.posterior.divergence(*parameters)
+        return -mixture.prepared["divergence"] / self.n_rows
+
+    def project(self, proposal: Mixture) -> Mixture:
+        return self.admit(super().project(proposal))
+
+    def admit(self, start: Mixture) -> Mixture:
+        count, family = start.n_components, start.family
+        concentration = float(self.bayesian.concentration or 1 / count)
+        prior = self._conjugate(family, count)
+        posterior = Posterior(self.n_rows, prior, concentration, self.bayesian.stick_breaking, family.tied)
+        return replace(start, posterior=posterior)
+
+    def _completed(self, family: Family, count: int) -> Conjugate:
+        assert self.data is not None
+        return self.bayesian.prior.completed(self.data, family, 1.0, len(self.data.mean))
+
+    def _inflated(self, covariance: Covariance, family: Family, weights: np.ndarray) -> Covariance:
+        """As in scikit-learn, `added` widens the rows' scatter and not the prior's."""
+        if not self.added:
+            return covariance
+        rows = self.n_rows * (weights.mean(keepdims=True) if family.tied else weights)
+        amounts: Any = (self.added * rows / (rows + self._conjugate(family, len(weights)).count))[:, None]
+        return covariance.plus_diagonal(amounts[:, None] if isinstance(covariance, Dense) else amounts)
