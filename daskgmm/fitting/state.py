@@ -46,7 +46,7 @@ class Track:
     ----------
     proposals : what the next pass is to evaluate: the next step, and perhaps a longer one or a challenger.
     accepted : the proposal that was last kept.
-    history : the mean log-likelihood at the start and after each iteration.
+    history : the objective at the start and after each iteration.
     gains : the objective's gains from one pass to the next.
     promised, remaining : the gain expected of the next step, and of all further ones.
     chances : the passes in which the last proposal may yet win, if it is a challenger.

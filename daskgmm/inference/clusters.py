@@ -32,7 +32,7 @@ def find_clusters(mixture: Mixture, n_clusters: int | None = None) -> np.ndarray
     if count == 1:
         return np.zeros(1, np.int32)
     valleys = valleys_of(mixture)
-    deep = valleys.depths >= _LEAST_DEPTH
+    deep = (valleys.depths >= _LEAST_DEPTH) & (valleys.weights > 2 * mixture.weights[mixture.spare].sum())
     n_cuts = deep.sum() if n_clusters is None else n_clusters - 1
     above_pass = valleys.weights * -np.expm1(-valleys.depths)  # Roughly the excess mass of the lighter side.
     joined = valleys.pairs[np.lexsort((valleys.weights, above_pass, deep))[: count - 1 - n_cuts]]

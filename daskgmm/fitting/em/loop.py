@@ -13,7 +13,7 @@ from daskgmm.model.objective import Objective, Point
 class Run(NamedTuple):
     end: Point
     status: str
-    scores: list[float]  # the mean log-likelihood after each iteration
+    scores: list[float]  # the objective after each iteration
     gains: list[float]  # of the objective
 
 
@@ -52,6 +52,6 @@ def run_em(
         status = verdict([*gains, gain], tolerance)
         if status != STALLED:
             point = reached
-            scores.append(point.score)
+            scores.append(objective.value(point))
             gains.append(gain)
     return Run(point, status, scores, gains)

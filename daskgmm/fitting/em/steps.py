@@ -23,7 +23,8 @@ def advance(track: Track, evaluations: list[Evaluation], problem: Problem) -> Tr
         return _corrected(track, evaluations, problem)
     (latest,) = evaluations
     gains = _gains(track, latest, problem) if problem.settings.algorithm == "em" else ()
-    track = replace(track, accepted=latest, proposals=(), history=(*track.history, latest.point.score), gains=gains)
+    history = (*track.history, problem.objective.value(latest.point))
+    track = replace(track, accepted=latest, proposals=(), history=history, gains=gains)
     if track.status != RUNNING:
         return track  # That pass only scored the final parameters.
     if track.n_iter >= _cap(problem, effort.MOST_ITERATIONS):
@@ -58,7 +59,7 @@ def _gains(track: Track, latest: Evaluation, problem: Problem) -> tuple[float, .
         return (*track.gains[-2 * stopping.WINDOW :], gain)
     if start is None or start.log_likelihood is None:
         return ()
-    return (problem.in_user_units(latest.point.score) - start.log_likelihood,)
+    return (problem.in_user_units(problem.objective.value(latest.point)) - start.log_likelihood,)
 
 
 def _textbook(track: Track, problem: Problem) -> Track:
@@ -95,7 +96,7 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
     lost = not gained >= 0
     kept = track.evaluation if lost else best
     damping = track.damping if first else next_damping(track.damping, gained, track.promised or 0)
-    history = (*track.history, kept.point.score)
+    history = (*track.history, problem.objective.value(kept.point))
     ended = replace(track, accepted=kept, proposals=(), n_iter=len(track.history), history=history, damping=damping)
     if gained > 0:
         ended = replace(ended, gains=(*track.gains, gained))

@@ -151,18 +151,17 @@ def _from_fixed_start(starter: Starter, problem: Problem) -> tuple[list[Track], 
     rng = problem.rng()
     warnings = []
     start = starter.linspace(survey.high, rng) if settings.start is None else starter.completing(settings.start, rng)
-    start = problem.objective.admit(start)
     copies = _copies(start.factorised())
     if len(copies):
         warnings.append(f"{len(copies)} of the starting components were copies of others, and were moved apart.")
         rows = rng.choice(starter.block.rows, len(copies), replace=len(copies) > len(starter.block))
         start = replace(start, means=start.means.copy())
         start.means[copies] = np.where(np.isnan(rows), start.means[copies], rows)
-    proposals: tuple[Mixture, ...] = (start,)
+    proposals: tuple[Mixture, ...] = (problem.objective.admit(start),)
     if settings.algorithm == "auto" and not survey.holds_every_row and settings.max_iter != 0:
         # A start that is already good on all the rows would only be led astray by the sample, so both are tried.
         with suppress(SingularCovariance):
-            proposals += (Search(problem.training, problem, rng).settle(start, effort.INNER_RUN).mixture,)
+            proposals += (Search(problem.training, problem, rng).settle(proposals[0], effort.INNER_RUN).mixture,)
     return [Track(proposals)], warnings
 
 
