@@ -42,6 +42,8 @@ _DATA_FLAGS: dict[str, dict[str, Any]] = {
     "counts": {"metavar": "COLUMN", "help": "how many times each row occurred"},
     "labels": {"metavar": "COLUMN", "help": "each row's class, which makes the model a classifier"},
     "unlabeled": {"metavar": "VALUE", "help": "the label that means none"},
+    "errors": {"metavar": "X=COLUMN", "action": Joined, "help": "each value's measurement error, as in x=dx,y=dy"},
+    "error_correlations": {"metavar": "X:Y=COLUMN", "action": Joined, "help": "the correlations of those errors"},
     "cv_groups": {
         "metavar": "COLUMN",
         "dest": "groups",

@@ -60,6 +60,7 @@ def build_parser() -> Parser:
 
     data = parser.add_argument_group("data")
     add_data_flags(data, "columns", "exclude", "feature_dim", "where", "transform", "missing_value")
+    add_data_flags(data, "errors", "error_correlations")
     add_option_flags(data, "data")
 
     roles = parser.add_argument_group("weights and labels")
@@ -84,6 +85,7 @@ def build_parser() -> Parser:
     )
     add_option_flags(model, "model")
     model.add_argument("--prior", action="store_true", help="mclust's conjugate prior, which keeps covariances sound")
+    model.add_argument("--noise", action="store_true", help="a uniform background, for rows that are in no cluster")
     model.add_argument("--variational", action="store_true", help="variational Bayes, which empties spare components")
     model.add_argument(
         "--fix",

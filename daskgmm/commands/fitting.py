@@ -119,10 +119,11 @@ def _settings(args: argparse.Namespace, source: Source) -> Settings:
     options: dict[str, Any] = {name: getattr(args, name) for name in OPTIONS} | {"init": "auto" if start else args.init}
     options["prior"] = Prior() if args.prior else None
     options["variational"] = Bayesian() if args.variational else None
+    options["noise"] = args.noise
     options["fixed"] = parse_fixed(args.fix)
     if not types and (start or args.n_factors):
         types = (start.mixture.family.name if start else "factor",)
-    types = types or default_families(len(source.features), counts, args.prior or args.variational)
+    types = types or default_families(len(source.features), counts, args.prior or args.variational or source.has_errors)
     settings = Settings(counts, types, **options)
     return start_from_model(settings, start, source.features) if start else settings
 

@@ -1,6 +1,6 @@
 """Give every row its cluster or class and its log-density; also flag anomalies and fill gaps.
 
-The model knows its features, missing values and transforms, so they need no flags here."""
+The model knows its features, missing values, transforms and error columns, so they need no flags here."""
 
 import argparse
 from dataclasses import replace
@@ -49,10 +49,12 @@ def build_parser() -> Parser:
     )
     written.add_argument("--probabilities", action="store_true", help="of each component or class")
     written.add_argument("--anomaly-rate", type=float, metavar="P", help="flag rows as rare as this share of the fit's")
-    written.add_argument("--impute", action="store_true", help="the features, with their gaps filled")
+    written.add_argument(
+        "--impute", action="store_true", help="the features, with gaps filled and any measurement errors removed"
+    )
 
     data = parser.add_argument_group("data (--columns and --exclude are for matching features by position)")
-    add_data_flags(data, "where", "missing_value", "feature_dim", "columns", "exclude")
+    add_data_flags(data, "where", "missing_value", "feature_dim", "columns", "exclude", "errors", "error_correlations")
     add_cluster_flags(parser)
     add_run_flags(parser, "NAME.parquet, .zarr, .csv or .tsv, or NAME/ for a folder of Parquet files", required=True)
     return parser

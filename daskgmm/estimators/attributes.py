@@ -82,8 +82,9 @@ def model_from_arrays(family: Family, arrays: dict[str, Any], before: FittedMode
         root = np.asarray(arrays.get("precisions_cholesky_", np.ones((1, 1))))
         squared = root @ np.swapaxes(root, -1, -2) if family.form is Dense else root**2
         covariance = covariance_from_precisions(arrays.get("precisions_", squared), family, means.shape)
-    weights, owners = checked_weights(given("weights_"), len(means)), before.mixture.owners if before else None
-    mixture = checked_mixture(Mixture(family, weights, means, covariance, owners))
+    owners, noise = (before.mixture.owners, before.mixture.noise) if before else (None, None)
+    weights = checked_weights(np.divide(given("weights_"), 1 - (noise.weight if noise else 0)), len(means))
+    mixture = checked_mixture(Mixture(family, weights, means, covariance, owners, noise=noise))
     if before is None or len(before.features) != mixture.n_features:
         return FittedModel(mixture, Features.unnamed(mixture.n_features))
     return replace(before, mixture=mixture, anomaly_tables=None, clusters=None)

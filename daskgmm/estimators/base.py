@@ -182,7 +182,7 @@ class FittedMixture(BaseEstimator):
         return self._per_row(X, "log_density", densities=True)
 
     def impute(self, X: Any) -> Any:
-        """The features, with each gap filled by its mean given the rest of the row."""
+        """The features, with each gap filled by its mean given the rest of the row, and each error removed."""
         return fill_gaps(X, self._open(X), self._column("filled", impute=True))
 
     def anomaly_threshold(self, rate: float) -> float:

@@ -76,7 +76,7 @@ class DensityMixture(DensityMixin, FittedMixture):
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
     def predict(self, X: Any) -> Any:
-        """Each row's likeliest component; -1 for a row with nothing observed."""
+        """Each row's likeliest component; -1 for noise, and for a row with nothing observed."""
         return self._per_row(X, "component", components=True)
 
     @property
@@ -127,7 +127,7 @@ class DensityMixture(DensityMixin, FittedMixture):
         sample, n_rows = read_sample(model, source, size, settings.missing)
         counted = source.weighting == "counts" and len(sample) == n_rows
         found = refit_resamples(model, sample, settings, n_repeats, counted)
-        weights = np.bincount(self.clusters_, model.mixture.weights)
+        weights = np.bincount(self.clusters_, model.mixture.proportions)
         table = pd.DataFrame({"weight": weights, "came_back": found.came_back, "overlap": found.overlap})
         return table.rename_axis("cluster")
 
@@ -151,6 +151,10 @@ class DensityMixture(DensityMixin, FittedMixture):
         if n_samples < 1:
             raise InputError(f"Invalid value for 'n_samples': {n_samples}. Ask for at least one row.")
         rng = np.random.default_rng(seed_from(check_random_state(None) if state is None else state))
+        if model.mixture.noise is not None:
+            rows, components = model.draw(n_samples, rng)
+            order = np.argsort(components, kind="stable")
+            return rows[order], components[order]
         counts = rng.multinomial(n_samples, model.mixture.proportions)
         rows = model.features.inverse(model.mixture.draw_grouped(counts, rng))
         return rows, np.repeat(np.arange(len(counts)), counts)

@@ -70,6 +70,8 @@ class GaussianMixture(DensityMixture):
         Fit the posterior's mode under mclust's default conjugate prior, or your own.
     fixed : "weights", "means", "covariances", a component's number, or a list of those, optional
         They stay as the start gave them. The start is the `_init` parameters or, with `warm_start`, the last fit.
+    noise : bool or float
+        Add a uniform background, over the box that holds the rows or with this density. Its rows get component -1.
     device : {"cpu", "cuda"}
     checkpoint : path or URL, optional
         Saved after every pass, resumed from if it exists, and removed when the fit ends.
@@ -79,6 +81,7 @@ class GaussianMixture(DensityMixture):
     weights_, means_, covariances_, precisions_, precisions_cholesky_ : float64 arrays in scikit-learn's shapes
         Components are in order of weight unless a start was given, and in transformed units.
     loadings_ : (n_components, n_features, n_factors), and noise_variances_ : (n_components, n_features)
+    noise_weight_ : the noise's share of the rows, which with `weights_` sums to 1
     clusters_ : (n_components,), each component's cluster, numbered by weight; and n_clusters_
     converged_, n_iter_, lower_bound_, lower_bounds_, n_features_in_, feature_names_in_ : as in scikit-learn
     log_likelihood_ : the total, of the fitted parameters on all the rows
@@ -111,6 +114,7 @@ class GaussianMixture(DensityMixture):
         effective_rows: float | str = "auto",
         prior: Prior | str | None = None,
         fixed: Any = None,
+        noise: bool | float = False,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -134,12 +138,15 @@ class GaussianMixture(DensityMixture):
         self.effective_rows = effective_rows
         self.prior = prior
         self.fixed = fixed
+        self.noise = noise
 
     def _model_settings(self, source: Source) -> Settings:
         prior = Prior() if isinstance(self.prior, str) and self.prior == "auto" else self.prior
         if not isinstance(prior, Prior | None):
             raise InputError(f'prior is {prior!r}. Give "auto", a daskgmm.Prior, or None.')
-        return Settings(**self._shared_settings(source), prior=prior, fixed=parse_fixed(self.fixed))
+        return Settings(
+            **self._shared_settings(source), prior=prior, fixed=parse_fixed(self.fixed), noise=self.noise or False
+        )
 
     def _started(self, settings: Settings, source: Source) -> Settings:
         if self.weights_init is None and self.means_init is None and self.precisions_init is None:
@@ -150,6 +157,11 @@ class GaussianMixture(DensityMixture):
         weights = None if self.weights_init is None else checked_weights(self.weights_init, self.n_components)
         means = None if self.means_init is None else checked_array("means", self.means_init, shape)
         return replace(settings, start=GivenStart(weights, means, covariance))
+
+    @property
+    def noise_weight_(self) -> float:
+        noise = self._model.mixture.noise
+        return 0.0 if noise is None else noise.weight
 
     def standard_errors(self, X: Any, n_replicates: int = 200, sample_weight: Any = None) -> StandardErrors:
         """Of the weights, means and covariances, by a weighted bootstrap whose replicates share passes.
@@ -204,7 +216,7 @@ class GaussianMixture(DensityMixture):
         settings = model.facts.get("settings", {})
         prior = settings.get("prior")
         prior = None if prior is None else Prior(**prior) if prior else "auto"
-        own = {"prior": prior, "fixed": settings.get("fixed")}
+        own = {"prior": prior, "fixed": settings.get("fixed"), "noise": settings.get("noise") or False}
         return cls(model.mixture.n_components, **own, **cls._stored(model))._adopt(model)
 
     @classmethod
@@ -253,6 +265,8 @@ class GaussianMixture(DensityMixture):
                 f"This model transforms {', '.join(model.features.transforms)}, and scikit-learn's would not. "
                 "Transform the data yourself and fit without transforms."
             )
+        if model.mixture.noise is not None:
+            raise InputError("This model has a noise component, and scikit-learn's cannot. Fit it without noise.")
         family, count = model.mixture.family, model.mixture.n_components
         nearest = "diag" if family.form is Diagonal else "tied" if family.tied else "full"
         theirs = Theirs(count, covariance_type="spherical" if family.spherical else nearest)

@@ -18,7 +18,7 @@ from daskgmm.sources.names import Catalogue
 from daskgmm.sources.opening import open_for_model, rebuild, untransformed
 from daskgmm.sources.source import Partition, Source
 from daskgmm.sources.tiles import extent, places_in
-from daskgmm.storage.filling import merge_filled, transformed
+from daskgmm.storage.filling import merge_filled
 
 PerRow = Callable[[Block], np.ndarray]
 
@@ -55,12 +55,15 @@ def fill_gaps(X: Any, source: Source, function: PerRow) -> Any:
     Data frames and xarray objects keep their other columns; anything else gives the features, as `apply_to` does.
     """
     origin = X.origin if isinstance(X, Source) else X
-    if is_a(origin, "dask.dataframe", "DataFrame"):
+    # An array of errors cannot follow a frame into its partitions.
+    if is_a(origin, "dask.dataframe", "DataFrame") and (source.options.names_errors or not source.has_errors):
         meta = _with_columns(origin._meta, source, _empty(source).rows)
         options = {
             "columns": source.columns,
             "where": source.options.where,
             "missing_value": source.options.missing_values,
+            "errors": source.options.errors,
+            "error_correlations": source.options.error_correlations,
         }
         fill = partial(_impute_partition, source.features, options, function, meta)
         return origin.map_partitions(fill, meta=meta)
@@ -159,7 +162,7 @@ def _labelled(origin: Any, source: Source, values: Any, last_dim: str) -> Any:
 
 
 def _filled(features: Features, gridded: bool, function: PerRow, raw: Block) -> np.ndarray:
-    return merge_filled(raw, function(transformed(raw, features)), gridded)
+    return merge_filled(raw, function(features.transformed(raw)), gridded)
 
 
 def _runs(source: Source) -> list[tuple[Any, slice]]:
@@ -195,7 +198,8 @@ def _with_columns(frame: Any, source: Source, rows: np.ndarray) -> Any:
         for name, values in zip(source.columns[columns], rows.T[columns], strict=True):
             dtype = frame[labels[name]].dtype
             kind = dtype.kind if isinstance(dtype, np.dtype) else "O"
-            if kind not in "biu" or source.options.missing_values:  # NumPy's integers have no gaps of their own.
+            # NumPy's integers have no gaps of their own.
+            if kind not in "biu" or source.options.missing_values or source.has_errors:
                 frame[labels[name]] = values.astype(dtype if kind == "f" else np.float64)
     return frame
 

@@ -52,9 +52,9 @@ def select_model(
         counts = tuple(n_components) if isinstance(n_components, Iterable) else (n_components,)
         if not counts:
             raise InputError('There is no model to fit. Give at least one number of components, or "auto".')
-    has_prior = variational or parameters.get("prior") is not None
+    without_factors = variational or source.has_errors or parameters.get("prior") is not None
     types = (covariance_type,) if isinstance(covariance_type, str) else tuple(covariance_type)
-    types = default_families(len(source.features), counts, has_prior) if types == ("auto",) else types
+    types = default_families(len(source.features), counts, without_factors) if types == ("auto",) else types
     types = expanded(types, len(source.features))
     settings = replace(template._settings(source), components=counts, covariance_types=types, criterion=criterion)
     outcome = run_fit(source, settings, template.verbose and template.verbose_interval, template.checkpoint)

@@ -65,7 +65,7 @@ def absent_markers(source: Source, survey: Survey) -> Iterator[str]:
 
 
 def _too_few_rows(mixture: Mixture, problem: Problem) -> Iterator[str]:
-    rows = mixture.weights * problem.population
+    rows = mixture.shares * problem.population
     empty = (rows < _NO_ROWS) | mixture.spare
     if empty.any() and mixture.posterior is None:
         yield f"{_components(np.flatnonzero(empty))}: no rows. Are there so many distinct rows? Lower K."

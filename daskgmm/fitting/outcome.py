@@ -70,7 +70,7 @@ class Outcome:
             facts["n_parameters"] = problem.objective.n_parameters(self.mixture)
         if survey.classes:
             facts["held_out"] = {name: value for name, value in self.state.validation.items() if name != "confusion"}
-        tables = calibrate(self.mixture, self._training())
+        tables = calibrate(self.mixture.gaussians, self._training())
         return FittedModel(self.mixture, survey.features, survey.classes, tables, facts)
 
     def _training(self) -> Training:
@@ -138,6 +138,8 @@ class Outcome:
             "candidates": self.candidates,
             "k_stopped_by": why_no_more(self.state.tracks, self.problem),
         }
+        if mixture.noise is not None:
+            summary["noise_weight"] = mixture.noise.weight
         if survey.classes:
             summary |= {
                 "classes": list(survey.classes),

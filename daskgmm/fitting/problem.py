@@ -16,6 +16,7 @@ from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
 from daskgmm.model.covariances import Dense
 from daskgmm.model.informed import Informed
+from daskgmm.model.noise import FIRST_WEIGHT, Noise
 from daskgmm.model.objective import Objective
 from daskgmm.model.priors import DataMoments
 from daskgmm.model.variational import Variational
@@ -58,13 +59,21 @@ class Problem:
         """The same for every candidate."""
         settings = self.settings
         floor = self.scales.floor if settings.reg_covar is None else None
-        shared: Any = (self.effective_rows, floor, float(settings.reg_covar or 0), *self.shrinkage)
+        shared: Any = (self.effective_rows, floor, float(settings.reg_covar or 0), *self.shrinkage, self._noise())
         if bayesian := settings.variational:
             return Variational(*shared, prior=bayesian.prior, data=self._moments(), bayesian=bayesian)
         if settings.prior or settings.fixed:
             data = self._moments() if settings.prior else None
             return Informed(*shared, prior=settings.prior, data=data, fixed=settings.held)
         return Objective(*shared)
+
+    def _noise(self) -> Noise | None:
+        noise, start = self.settings.noise, self.settings.start
+        if not noise:
+            return None
+        density = None if isinstance(noise, bool | np.bool_) else float(noise)
+        weight = (start and start.noise_weight) or FIRST_WEIGHT
+        return Noise.around(self.survey.low, self.survey.high, self.scales.floor, density, weight)
 
     def _moments(self) -> DataMoments:
         dense = any(family.form is Dense for family in self.settings.families)

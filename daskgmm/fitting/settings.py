@@ -14,7 +14,7 @@ from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.fixed import PARAMETERS, Fixed
 from daskgmm.model.mixture import Mixture
-from daskgmm.model.priors import Prior
+from daskgmm.model.priors import Prior, require_above
 from daskgmm.model.variational import Bayesian
 from daskgmm.options import Option, Options
 from daskgmm.sources.source import Source
@@ -47,6 +47,7 @@ class GivenStart(NamedTuple):
     covariance: Covariance | None = None
     features: Features | None = None  # whose units the parameters are in, if they are a model's
     log_likelihood: float | None = None  # per row, before the last M-step of the fit that this one goes on from
+    noise_weight: float | None = None
     kept: tuple[str, ...] = PARAMETERS  # those that a fixed component keeps, if they are given
 
     @property
@@ -68,6 +69,7 @@ class Settings(Options):
     prior: Prior | None = None
     fixed: tuple[str | int, ...] = ()
     variational: Bayesian | None = None
+    noise: bool | float = False  # or its density
 
     def __post_init__(self) -> None:
         if not self.covariance_types:
@@ -79,6 +81,8 @@ class Settings(Options):
         super().__post_init__()
         if self.start is not None and self.selects:
             raise InputError("A starting model has one shape. Give a single number of components and covariance type.")
+        if not isinstance(self.noise, bool | np.bool_):
+            require_above("The density of the noise", self.noise, 0)
         refuse_conflicts(self.in_use)
 
     @property
@@ -89,6 +93,8 @@ class Settings(Options):
             "variational Bayes": self.variational is not None,
             "fixed parameters": bool(self.fixed),
             "fixed components": any(isinstance(item, int) for item in self.fixed) and "covariances" not in self.fixed,
+            "noise": bool(self.noise),
+            "a GPU": self.device != "cpu",
             "a criterion": self.criterion != "bic" or self.effective_rows is not None,
             "factor covariance": "factor" in self.covariance_types,
             "a partly shared covariance": any(family.coupled for family in self.families),
@@ -109,7 +115,9 @@ class Settings(Options):
 
     def check(self, source: Source, *also: str) -> None:
         """Refuse what does not suit this data, or what is `also` asked for."""
-        refuse_conflicts({*self.in_use, *also, *["labels"] * source.labelled})
+        refuse_conflicts(
+            {*self.in_use, *also, *["labels"] * source.labelled, *["measurement errors"] * source.has_errors}
+        )
         self.shapes(len(source.features))
         if priors := self.prior or self.variational:
             priors.check(len(source.features))
@@ -151,6 +159,7 @@ class Settings(Options):
         described |= {  # None when not in use, which is what an older checkpoint is taken to have had.
             "prior": self.prior and self.prior.to_json(),
             "fixed": list(self.fixed) or None,
+            "noise": described["noise"] or None,
             "variational": self.variational and self.variational.to_json(),
         }
         if self.start is not None:
@@ -186,6 +195,8 @@ def start_from_model(
             f"The starting model has {mixture.n_components} components with covariance type {mixture.family.name}. "
             "Ask for the same, or start afresh."
         )
+    noise_weight = mixture.noise.weight if mixture.noise else None
     return replace(
-        settings, start=GivenStart(mixture.weights, mixture.means, mixture.covariance, theirs, log_likelihood)
+        settings,
+        start=GivenStart(mixture.weights, mixture.means, mixture.covariance, theirs, log_likelihood, noise_weight),
     )

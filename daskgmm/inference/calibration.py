@@ -72,13 +72,17 @@ def _common_patterns(block: Block) -> np.ndarray:
 def _whole_and_cut(patterns: np.ndarray, mixture: Mixture, block: Block) -> np.ndarray:
     """(n, 1 + P): each row's log-density, and then a complete row's with each pattern of gaps cut into it."""
     scores = np.full((len(block), 1 + len(patterns)), np.nan)
-    scores[:, 0] = expect(replace(block, labels=None), mixture, Wanted()).scores
+    block, mixture = replace(block, labels=None), mixture.gaussians
+    scores[:, 0] = expect(block, mixture, Wanted()).scores
     if len(patterns) and (complete := ~np.isnan(block.rows).any(1)).any():
         rows = block.rows[complete]
         for column, pattern in enumerate(patterns, start=1):
             seen = np.flatnonzero(~pattern)
-            cut = Block(rows[:, seen], range(len(rows)))
-            scores[complete, column] = expect(cut, mixture.marginal(seen), Wanted()).scores
+            if block.errors is None:
+                result = expect(Block(rows[:, seen], range(len(rows))), mixture.marginal(seen), Wanted())
+            else:
+                result = expect(block.take(np.flatnonzero(complete)).with_gaps(pattern), mixture, Wanted())
+            scores[complete, column] = result.scores
     return scores
 
 

@@ -46,7 +46,7 @@ class ClusterScorer:
         components = columns["component"]
         clusters = self._of(components)
         # A component with more than half of the probability cannot be outvoted.
-        doubtful = np.flatnonzero(probabilities[np.arange(len(block)), components] <= 0.5)
+        doubtful = np.flatnonzero((probabilities[np.arange(len(block)), components] <= 0.5) & (components >= 0))
         grouped = replace(self.scorer.model.mixture, owners=self.clusters)
         clusters[doubtful] = class_probabilities(probabilities[doubtful], grouped, self.clusters.max() + 1).argmax(1)
         return columns | {"cluster": clusters}

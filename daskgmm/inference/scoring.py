@@ -31,13 +31,10 @@ def class_probabilities(probabilities: np.ndarray, mixture: Mixture, n_classes: 
 
 def anomaly_scores(model: FittedModel, block: Block) -> np.ndarray:
     """(n,) what the anomaly threshold is compared with. For most rows it is the log-density on the fitted scale."""
+    model = model.gaussians
     wanted = Wanted(components=True, filled=needs_filled_rows(model))
     result = expect(replace(block, labels=None), model.mixture, wanted)
     return comparable_scores(model, block.rows, result)
-
-
-def _with_gaps(block: Block, gaps: np.ndarray) -> Block:
-    return replace(block, rows=np.where(gaps, np.nan, block.rows))
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ class Scorer:
         outside = self.model.features.outside_domain(block.rows)
         if outside is None:
             return self._score(block)
-        columns = self._score(_with_gaps(block, outside))
+        columns = self._score(block.with_gaps(outside))
         impossible = outside.any(axis=1)
         verdicts = {"log_density": -np.inf, "anomaly": True, "odd_feature": outside[impossible].argmax(axis=1)}
         for name in verdicts.keys() & columns.keys():
@@ -108,12 +105,15 @@ class Scorer:
         return columns
 
     def _flag(self, block: Block, result: Expectation, threshold: float) -> dict[str, np.ndarray]:
+        model = self.model.gaussians
+        if model is not self.model:
+            result = expect(block, model.mixture, Wanted(components=True), self.device)
         assert result.components is not None
-        flagged = comparable_scores(self.model, block.rows, result) < threshold
+        flagged = comparable_scores(model, block.rows, result) < threshold
         rows = block.rows[flagged]
-        components = ordinary_components(self.model, rows, result.components[flagged])
+        components = ordinary_components(model, rows, result.components[flagged])
         odd = np.full(len(block), -1, np.int32)
-        odd[flagged] = oddest_features(rows, components, self.model.mixture)
+        odd[flagged] = oddest_features(rows, components, model.mixture)
         return {"anomaly": flagged, "odd_feature": odd}
 
 
@@ -121,7 +121,7 @@ def class_log_probabilities(model: FittedModel, block: Block) -> np.ndarray:
     """(n, classes) float64, summed as logs, so that they hold where a probability underflows. On the CPU only."""
     mixture = model.mixture
     outside = model.features.outside_domain(block.rows)
-    block = replace(block if outside is None else _with_gaps(block, outside), labels=None)
+    block = replace(block if outside is None else block.with_gaps(outside), labels=None)
     logs = np.full((len(block), len(model.classes)), -np.inf)
     order = np.argsort(mixture.classes, kind="stable")
     present, starts = np.unique(mixture.classes[order], return_index=True)
@@ -149,7 +149,7 @@ class LikelihoodTotals:
         features = self.model.features
         outside = features.outside_domain(block.rows)
         if outside is not None:
-            block = _with_gaps(block, outside)
+            block = block.with_gaps(outside)
         result = expect(block, self.model.mixture, Wanted(), self.device)
         scored, total = ~np.isnan(result.scores), weighted_total(result.scores, block.weights)
         if features.transforms:

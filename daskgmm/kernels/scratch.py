@@ -33,7 +33,7 @@ def scratch_bytes(n_components: int, n_features: int) -> int:
     return shares + 8 * _TILE_BUFFERS * _TILE_ROWS * n_features
 
 
-def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
@@ -51,10 +51,10 @@ def scratch_for(layout: Layout, n_components: int, dtype: np.dtype) -> Scratch:
         line, tile, padded = 64 // dtype.itemsize, layout.tile, layout.padded_features
 
         def along_rows(*shape: int) -> np.ndarray:
-            return _aligned_zeros((*shape, tile + line), dtype)
+            return aligned_zeros((*shape, tile + line), dtype)
 
         def along_features(count: int) -> np.ndarray:
-            return _aligned_zeros((count, padded + line), dtype)
+            return aligned_zeros((count, padded + line), dtype)
 
         _threads.scratch = Scratch(
             columns=along_rows(padded + 4),

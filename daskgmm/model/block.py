@@ -23,6 +23,7 @@ class Block:
     skipped : how many rows were taken out of this block as unusable, by reason.
     groups : (n,) float64, equal for rows that are held out together.
     absent : the missing values that occur nowhere in the stretch of data that these rows were drawn from.
+    errors : float64 measurement errors, (n, D) standard deviations or (n, D, D) covariances; 0 at a gap.
     """
 
     rows: np.ndarray
@@ -34,6 +35,7 @@ class Block:
     skipped: dict[str, int] = field(default_factory=dict)
     groups: np.ndarray | None = None
     absent: tuple[float, ...] = ()
+    errors: np.ndarray | None = None
     # Lets a device keep its copy of the rows for exactly as long as the block itself is kept.
     copies: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -44,7 +46,7 @@ class Block:
         return {**self.__dict__, "copies": {}}
 
     def __sizeof__(self) -> int:
-        arrays = (self.rows, self.positions, self.weights, self.labels, self.kept, self.groups)
+        arrays = (self.rows, self.positions, self.weights, self.labels, self.kept, self.groups, self.errors)
         return sum(getattr(array, "nbytes", 0) for array in arrays)
 
     @property
@@ -78,7 +80,18 @@ class Block:
             classes=self.classes,
             groups=None if self.groups is None else self.groups[which],
             absent=self.absent,
+            errors=None if self.errors is None else self.errors[which],
         )
+
+    @property
+    def inexact(self) -> np.ndarray:
+        """(n, D) whether each value is a gap, or has a measurement error."""
+        gaps, errors = np.isnan(self.rows), self.errors
+        return gaps if errors is None else gaps | ((errors if errors.ndim == 2 else errors.diagonal(0, 1, 2)) > 0)
+
+    def with_gaps(self, gaps: np.ndarray) -> Self:
+        """With the values under a mask, (n, D) or (D,), taken out."""
+        return replace(self, rows=np.where(gaps, np.nan, self.rows))
 
     def split(self, size: int) -> list[Self]:
         """Consecutive views of at most `size` rows."""
@@ -106,7 +119,7 @@ def _gather(rows: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 def concatenate(blocks: list[Block]) -> Block:
-    """One block with the rows, positions, weights, labels and groups of all."""
+    """One block with the rows, positions, weights, labels, groups and errors of all."""
     if len(blocks) == 1:
         return blocks[0]
     classes = tuple(sorted({value for block in blocks for value in block.classes}))
@@ -114,6 +127,7 @@ def concatenate(blocks: list[Block]) -> Block:
     weighted = any(block.weights is not None for block in blocks)
     labels = [block.labels for block in blocks if block.labels is not None]
     groups = [block.groups for block in blocks if block.groups is not None]
+    errors = [block.errors for block in blocks if block.errors is not None]
     return Block(
         np.concatenate([block.rows for block in blocks]),
         np.concatenate([block.position_array for block in blocks]),
@@ -122,6 +136,7 @@ def concatenate(blocks: list[Block]) -> Block:
         classes,
         groups=np.concatenate(groups) if groups else None,
         absent=tuple(value for value in blocks[0].absent if all(value in block.absent for block in blocks)),
+        errors=np.concatenate(errors) if errors else None,
     )
 
 

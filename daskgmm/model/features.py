@@ -57,7 +57,8 @@ class Features:
     ----------
     names : one per feature. They are made up (x0, x1, ...) when `named` is false.
     transforms : by feature name.
-    selection : JSON-ready options that picked the features (columns, feature dimension, missing values).
+    selection : JSON-ready options that picked the features (columns, feature dimension, missing values,
+        error columns).
     """
 
     names: tuple[str, ...]
@@ -91,7 +92,20 @@ class Features:
 
     def transformed(self, block: Block) -> Block:
         """A block in the user's units, in the model's."""
-        return replace(block, rows=self.forward(block.rows)) if self.transforms else block
+        if not self.transforms:
+            return block
+        return replace(block, rows=self.forward(block.rows), errors=self.scaled(block.errors))
+
+    @property
+    def scales(self) -> np.ndarray:
+        """(D,) what each feature is divided by."""
+        return np.array([self.transforms[name].scale if name in self.transforms else 1.0 for name in self.names])
+
+    def scaled(self, errors: np.ndarray | None) -> np.ndarray | None:
+        """A block's errors in the model's units. Only features under a linear transform have any."""
+        if errors is None or not self.transforms:
+            return errors
+        return errors / (self.scales if errors.ndim == 2 else np.outer(self.scales, self.scales))
 
     def require_domain(self, rows: np.ndarray) -> None:
         """Refuse rows, in the user's units, that a transform cannot take."""

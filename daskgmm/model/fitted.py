@@ -1,6 +1,6 @@
 """A fitted model: all that a model file holds, and no data rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,9 +35,14 @@ class FittedModel:
         tables = self.anomaly_tables
         return tables.result() if isinstance(tables, DeferredCalibration) else tables
 
+    @property
+    def gaussians(self) -> "FittedModel":
+        """Without any noise. Anomalies are ranked by it, since all the rows far from the clusters would tie."""
+        return self if self.mixture.noise is None else replace(self, mixture=self.mixture.gaussians)
+
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Independent rows in the user's units, and the component of each."""
-        components = rng.choice(self.mixture.n_components, count, p=self.mixture.proportions).astype(np.int32)
+        components = self.mixture.choose(count, rng)
         return self.features.inverse(self.mixture.draw(components, rng)), components
 
     def anomaly_threshold(self, rate: float) -> float:

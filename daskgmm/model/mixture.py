@@ -7,6 +7,7 @@ import numpy as np
 
 from daskgmm.model.covariances import Covariance, LowRank, fields_of
 from daskgmm.model.families import Family
+from daskgmm.model.noise import NOISE, Noise
 from daskgmm.model.posterior import Posterior
 from daskgmm.model.statistics import Statistics
 
@@ -21,12 +22,13 @@ class Mixture:
     covariance: Covariance
     owners: np.ndarray | None = None  # (K,) the class of each component, for a classifier
     posterior: Posterior | None = None  # of variational Bayes, whose `weights` are shares of the rows
+    noise: Noise | None = None  # `weights` then divide the other rows
     # What kernels derive from the parameters, made once a process.
     prepared: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         bare = type(self.covariance)(*fields_of(self.covariance))
-        return type(self), (self.family, self.weights, self.means, bare, self.owners, self.posterior)
+        return type(self), (self.family, self.weights, self.means, bare, self.owners, self.posterior, self.noise)
 
     @property
     def n_components(self) -> int:
@@ -42,7 +44,8 @@ class Mixture:
 
     @property
     def n_parameters(self) -> int:
-        return self.family.n_parameters(self.n_components, self.n_features, self.n_factors)
+        of_noise = 0 if self.noise is None else 1 + self.noise.measured
+        return self.family.n_parameters(self.n_components, self.n_features, self.n_factors) + of_noise
 
     @property
     def parameters_a_component(self) -> float:
@@ -60,14 +63,45 @@ class Mixture:
         return variances.repeat(self.n_components, axis=0) if self.family.tied else variances
 
     @property
+    def mean(self) -> np.ndarray:
+        """(D,) of all its rows."""
+        mean = self.shares @ self.means
+        return mean if self.noise is None else mean + self.noise.weight * self.noise.centre
+
+    @property
+    def gaussians(self) -> Self:
+        """Without any noise component."""
+        if self.noise is None:
+            return self
+        if "gaussians" not in self.prepared:
+            self.prepared["gaussians"] = replace(self, noise=None)
+        return self.prepared["gaussians"]
+
+    @property
+    def shares(self) -> np.ndarray:
+        """(K,) of all the rows, noise included."""
+        return self.weights if self.noise is None else self.weights * (1 - self.noise.weight)
+
+    @property
+    def all_shares(self) -> np.ndarray:
+        """The shares, and then that of any noise."""
+        return self.weights if self.noise is None else np.append(self.shares, self.noise.weight)
+
+    def with_shares(self, all_shares: np.ndarray) -> Self:
+        """They need not sum to 1."""
+        weights = all_shares[: self.n_components]
+        noise = self.noise and replace(self.noise, weight=float(all_shares[-1] / all_shares.sum()))
+        return replace(self, weights=weights / weights.sum(), noise=noise)
+
+    @property
     def proportions(self) -> np.ndarray:
         """(K,) the chance that a fresh row comes from each component."""
-        return self.weights if self.posterior is None else self.posterior.mean_weights(self.weights)
+        return self.shares if self.posterior is None else self.posterior.mean_weights(self.weights)
 
     @property
     def log_weights(self) -> np.ndarray:
         """(K,) what the E-step adds to each component's log-density."""
-        return np.log(self.weights) if self.posterior is None else self.posterior.log_weights(self.weights)
+        return np.log(self.shares) if self.posterior is None else self.posterior.log_weights(self.weights)
 
     @property
     def spare(self) -> np.ndarray:
@@ -124,6 +158,12 @@ class Mixture:
         keys = (-self.weights,) if self.owners is None else (-self.weights, self.owners)
         return self.take(np.lexsort(keys))
 
+    def choose(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count,) random components, some of which may be NOISE."""
+        chances = self.proportions if self.noise is None else self.all_shares
+        components = rng.choice(len(chances), count, p=chances).astype(np.int32)
+        return np.where(components == self.n_components, np.int32(NOISE), components)
+
     def draw_grouped(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """That many rows from each component in turn."""
         rows, start = np.empty((counts.sum(), self.n_features)), 0
@@ -135,6 +175,10 @@ class Mixture:
 
     def draw(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One row from each of the given components."""
+        if self.noise is not None:
+            rows, own = self.noise.draw(len(components), rng), components != NOISE
+            rows[own] = self.gaussians.draw(components[own], rng)
+            return rows
         places = np.empty(len(components), np.intp)
         places[np.argsort(components.astype(np.uint16), kind="stable")] = np.arange(len(components))
         return self.draw_grouped(np.bincount(components), rng).take(places, axis=0)
@@ -142,4 +186,9 @@ class Mixture:
     def expected_log_likelihood(self, statistics: Statistics) -> float:
         """EM's Q function, up to a constant. It is linear in the statistics."""
         deviance = self.covariance.expected_deviance(statistics.about(self.means))
-        return float(statistics.mass @ self.log_weights) - deviance / 2
+        return self.expected_log_weight(statistics) - deviance / 2
+
+    def expected_log_weight(self, statistics: Statistics) -> float:
+        """The part of Q that the weights decide."""
+        of_noise = 0 if self.noise is None else statistics.noise * self.noise.log_height
+        return float(statistics.mass @ self.log_weights + of_noise)

@@ -8,6 +8,7 @@ import numpy as np
 from daskgmm.model.covariances import Covariance, Dense, Diagonal, LowRank, fields_of
 from daskgmm.model.families import Family
 from daskgmm.model.mixture import Mixture
+from daskgmm.model.noise import Noise
 from daskgmm.model.statistics import Statistics
 
 # A component with a smaller share of the rows has nothing to estimate from, and keeps its shape.
@@ -43,6 +44,7 @@ class Objective:
     added : put on every diagonal, as scikit-learn's `reg_covar` is.
     pooling : share of each covariance that is replaced by the pooled one.
     decorrelation : share of the pooled covariance that is replaced by its diagonal.
+    noise : a uniform component, with the weight that it starts from.
     """
 
     n_rows: float = 1.0
@@ -50,15 +52,17 @@ class Objective:
     added: float = 0.0
     pooling: float = 0.0
     decorrelation: float = 0.0
+    noise: Noise | None = None
 
     def maximize(self, statistics: Statistics, previous: Mixture) -> Mixture:
         """The M-step. `statistics` come from an E-step under `previous`, and stand for `n_rows` at any total weight."""
         family = previous.family
         sums = self._scatter(statistics, family)
-        weights = statistics.mass / statistics.mass.sum()
+        total = statistics.mass.sum() or np.inf  # Noise may have taken every row.
+        weights = statistics.mass / total
         means = sums.anchor
         covariance = family.estimate(sums)
-        mass = np.maximum(sums.mass / statistics.mass.sum(), EMPTY_SHARE / 2)  # A prior may have added to it.
+        mass = np.maximum(sums.mass / total, EMPTY_SHARE / 2)  # A prior may have added to it.
         if mass.min() < EMPTY_SHARE:
             empty = mass < EMPTY_SHARE
             means = np.where(empty[:, None], previous.means, means)
@@ -67,7 +71,12 @@ class Objective:
                     array[empty] = before[empty]
         weights = np.where(weights < EMPTY_SHARE, EMPTY_SHARE / 2, weights)
         covariance = self._clipped(self._inflated(covariance, family, weights), family)
-        return Mixture(family, weights, means, family.couple(covariance, mass, previous.covariance), previous.owners)
+        covariance = family.couple(covariance, mass, previous.covariance)
+        noise = self.noise
+        if previous.noise is not None:
+            share = min(max(statistics.noise / statistics.total, EMPTY_SHARE), 1 - EMPTY_SHARE)
+            noise = replace(previous.noise, weight=float(share))
+        return Mixture(family, weights, means, covariance, previous.owners, noise=noise)
 
     def penalty(self, mixture: Mixture) -> float:
         """The log prior divided by `n_rows`, which is added to the mean log-likelihood."""
@@ -84,6 +93,7 @@ class Objective:
 
     def admit(self, start: Mixture) -> Mixture:
         """A start from outside as a model of this kind. Unlike `project`, it leaves covariances under the floor."""
+        start = replace(start, noise=start.noise or self.noise)
         return self.project(start) if start.family.coupled else start
 
     def n_parameters(self, mixture: Mixture) -> int:

@@ -18,6 +18,7 @@ class Statistics:
     mass : (K,)
     second : (K, D, D), or (1, D, D) summed over components, or the diagonals (K, D).
     latent : for factor analysers, the sum of r·E[(d, 1, z) zᵀ], (K, D + 1 + q, q).
+    noise : the mass of a noise component.
     """
 
     anchor: np.ndarray
@@ -25,6 +26,7 @@ class Statistics:
     first: np.ndarray
     second: np.ndarray
     latent: np.ndarray | None = None
+    noise: float = 0.0
 
     def __post_init__(self) -> None:
         # One memory layout, or sums could round differently after a trip through a checkpoint or the network.
@@ -43,24 +45,25 @@ class Statistics:
             np.concatenate([part.first for part in parts]),
             second.sum(0, keepdims=True) if pooled else second,
             np.concatenate(latents) if latents else None,
+            sum(part.noise for part in parts),
         )
 
     def __add__(self, other: Self) -> Self:
         other = other.about(self.anchor)
         latent = None if self.latent is None else self.latent + other.latent
-        return type(self)(
-            self.anchor, self.mass + other.mass, self.first + other.first, self.second + other.second, latent
-        )
+        sums = (self.mass + other.mass, self.first + other.first, self.second + other.second)
+        return type(self)(self.anchor, *sums, latent, self.noise + other.noise)
 
     def __mul__(self, factor: float) -> Self:
         latent = None if self.latent is None else self.latent * factor
-        return type(self)(self.anchor, self.mass * factor, self.first * factor, self.second * factor, latent)
+        sums = (self.mass * factor, self.first * factor, self.second * factor)
+        return type(self)(self.anchor, *sums, latent, self.noise * factor)
 
     def each_times(self, factors: np.ndarray) -> Self:
         """Each component's sums times its own factor. Those of a tied covariance need equal factors."""
         second = (self.second.T * factors[: len(self.second)]).T
         latent = None if self.latent is None else self.latent * factors[:, None, None]
-        return type(self)(self.anchor, self.mass * factors, self.first * factors[:, None], second, latent)
+        return type(self)(self.anchor, self.mass * factors, self.first * factors[:, None], second, latent, self.noise)
 
     def about(self, anchor: np.ndarray) -> Self:
         """The same sums with d measured from another anchor."""
@@ -76,7 +79,7 @@ class Statistics:
     @property
     def total(self) -> float:
         """The weight of all the rows."""
-        return self.mass.sum()
+        return self.mass.sum() + self.noise
 
     @property
     def mean_offsets(self) -> np.ndarray:
@@ -98,4 +101,4 @@ class Statistics:
             n_features = anchor.shape[1]
             latent = latent.copy()
             latent[:, :n_features] += shift[:, :, None] * latent[:, None, n_features]
-        return type(self)(anchor, self.mass, self.first + moved, second, latent)
+        return type(self)(anchor, self.mass, self.first + moved, second, latent, self.noise)

@@ -55,6 +55,10 @@ def checked_mixture(mixture: Mixture) -> Mixture:
         Prior(prior.mean, prior.mean_precision, prior.count, prior.scale).check(n_features)
         require_above("the concentration", posterior.concentration, 0)
         require_above("the number of rows", posterior.n_rows, 0)
+    if (noise := mixture.noise) is not None:
+        checked_array("noise centre", noise.centre, (n_features,))
+        if not (0 < noise.weight < 1 and checked_array("noise widths", noise.widths, (n_features,)).min() > 0):
+            raise InputError("The noise should have a weight between 0 and 1, and widths above 0.")
     return replace(mixture, weights=checked_weights(mixture.weights, n_components), means=means, covariance=covariance)
 
 

@@ -59,11 +59,12 @@ def _coordinate(grid: Grid, axis: int) -> np.ndarray | None:
 
 
 def _commonest(pixels: np.ndarray, components: np.ndarray, n_pixels: int) -> np.ndarray:
-    base = int(components.max()) + 1
+    base = int(components.max()) + 2
+    components = components + 1  # Noise is -1.
     pairs, first, counts = np.unique(pixels * base + components, return_index=True, return_counts=True)
     # The rows are shuffled, so settling ties by the first row favours no component.
     order = np.lexsort((first, -counts, pairs // base))
     winners = pairs[order][np.unique(pairs[order] // base, return_index=True)[1]]
     image = np.full(n_pixels, -1, np.min_scalar_type(-base))
-    image[winners // base] = winners % base
+    image[winners // base] = winners % base - 1
     return image

@@ -77,14 +77,16 @@ def _draw_curves(axes: Axes, model: FittedModel, histogram: Histogram, most: int
     """Gives the height that the sum reaches, leaving out narrow spikes."""
     mixture = model.mixture
     means, deviations = mixture.means[:, histogram.feature], np.sqrt(mixture.variances[:, histogram.feature])
-    peaks, shown = mixture.weights / deviations / np.sqrt(2 * np.pi), heaviest(mixture, most)
+    peaks, shown = mixture.proportions / deviations / np.sqrt(2 * np.pi), heaviest(mixture, most)
     curves = np.stack([means[:, None] + deviations[:, None] * _STEPS, peaks[:, None] * np.exp(-(_STEPS**2) / 2)], 2)
     colours, width = to_rgba_array(groups_of(model).colours)[shown], 1.2 if len(shown) <= _MOST_NAMED else 0.6
     axes.add_collection(LineCollection(list(curves[shown]), colors=colours, linewidths=width), autolim=False)
 
+    level = 0 if mixture.noise is None else mixture.noise.weight / mixture.noise.widths[histogram.feature]
+
     def total(x: np.ndarray) -> np.ndarray:
         parts = np.array_split(x[:, None], 1 + len(x) * len(means) // _CELLS_AT_ONCE)
-        return np.concatenate([np.exp(-(((part - means) / deviations) ** 2) / 2) @ peaks for part in parts])
+        return level + np.concatenate([np.exp(-(((part - means) / deviations) ** 2) / 2) @ peaks for part in parts])
 
     even = np.linspace(*padded(*histogram.edges[[0, -1]]), 240)
     narrow = shown[deviations[shown] < 2 * (even[1] - even[0])]  # These would fall between the even steps.

@@ -141,12 +141,13 @@ def _oddities(model: FittedModel, suspects: Block, among: int, grid: Grid | None
     order = np.argsort(np.concatenate(parts))[:_ODD_ROWS]
     odd = replace(suspects.take(order), labels=None)
     result = expect(odd, model.mixture, Wanted(components=True))
+    nearest = _components(model.mixture.gaussians, odd)
     assert result.components is not None
     return Oddities(
         [str(place) if grid is None else cell_name(grid, place) for place in odd.position_array],
         model.features.inverse(odd.rows),
         result.scores + model.features.log_jacobian(odd.rows),
         result.components,
-        oddest_features(odd.rows, ordinary_components(model, odd.rows, result.components), model.mixture),
+        oddest_features(odd.rows, ordinary_components(model.gaussians, odd.rows, nearest), model.mixture),
         among,
     )

@@ -12,9 +12,14 @@ from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.report.components import colour, names_of
 
+NOISE_COLOUR = "#9aa0a8"
+
 
 class Groups(NamedTuple):
-    """What a group is called, and for each component its group's number, name and colour."""
+    """What a group is called, and for each component its group's number, name and colour.
+
+    Names and colours end with those of any noise, where its component, -1, finds them.
+    """
 
     noun: str
     numbers: np.ndarray
@@ -40,14 +45,14 @@ def groups_of(model: FittedModel, width: int = 30) -> Groups:
     mixture = model.mixture
     if by_cluster(model):
         clusters = clusters_of(model)
-        return Groups("cluster", clusters, list(map(str, clusters)), list(map(colour, clusters)))
-    numbers = np.arange(mixture.n_components) if mixture.owners is None else mixture.owners
-    return Groups(
-        "class" if model.classes else "component",
-        numbers,
-        names_of(model, width),
-        [colour(n) for n in numbers.tolist()],
-    )
+        noun, numbers, names = "cluster", clusters, list(map(str, clusters))
+    else:
+        numbers = np.arange(mixture.n_components) if mixture.owners is None else mixture.owners
+        noun, names = "class" if model.classes else "component", names_of(model, width)
+    colours = [colour(number) for number in numbers.tolist()]
+    if mixture.noise is not None:
+        return Groups(noun, numbers, [*names, "noise"], [*colours, NOISE_COLOUR])
+    return Groups(noun, numbers, names, colours)
 
 
 def ungrouped(model: FittedModel) -> FittedModel:
@@ -70,5 +75,5 @@ def as_described(model: FittedModel) -> FittedModel:
 
     means = averaged(mixture.means)
     variances = averaged(mixture.variances + (mixture.means - means[clusters]) ** 2)
-    merged = Mixture(FAMILIES["diag"], weights, means, Diagonal(variances))
+    merged = Mixture(FAMILIES["diag"], weights, means, Diagonal(variances), noise=mixture.noise)
     return FittedModel(merged, model.features, clusters=np.arange(len(weights)))

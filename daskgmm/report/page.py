@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from daskgmm import __version__
 from daskgmm.model.fitted import FittedModel
+from daskgmm.model.noise import NOISE
 from daskgmm.report import data_pictures, grid_pictures, model_pictures, tables
 from daskgmm.report.canvas import WIDTH, Picture, to_svg
 from daskgmm.report.groups import as_described, by_cluster, groups_of, ungrouped
@@ -56,7 +57,7 @@ def _drawn(*figures: Picture) -> tuple[_Drawing, ...]:
 
 def _keys(model: FittedModel) -> tuple[tuple[str, str], ...]:
     groups = groups_of(model)
-    leaders = groups.leaders(model.mixture.weights)
+    leaders = [*groups.leaders(model.mixture.weights), *[NOISE] * (model.mixture.noise is not None)]
     return tuple((groups.names[k], groups.colours[k]) for k in leaders) if len(leaders) <= _MOST_KEYS else ()
 
 
@@ -109,6 +110,8 @@ def _data_sections(model: FittedModel, data: ReportData) -> Iterator[_Section]:
         yield from _grid_sections(model, data.atlas)
     text = f"The weighted components (coloured by {groups_of(model).noun}) and their sum (black)"
     text += f", over the histogram of {data.n_rows:,} rows (grey)." if data.n_rows else "."
+    if data.n_rows and "errors" in model.features.selection:
+        text += " The curves are of the true values, so they are narrower than the measured ones."
     if count < mixture.n_features:
         text += f" Of {mixture.n_features:,} features, {count} that tell components apart are shown."
     if mixture.n_components > (most := data_pictures.MOST_CURVES // max(count, 2)):
@@ -133,8 +136,9 @@ def _grid_sections(model: FittedModel, atlas: Atlas, suffix: str = "") -> Iterat
     noun = _described(model)
     keys = _keys(model)
     text = f"The commonest {noun} over {listed(pooled, 6)}." if pooled else f"Each cell's likeliest {noun}."
+    pale = "Pale cells were not fitted." if model.mixture.noise is None else "Pale cells are noise, or were not fitted."
     draw = grid_pictures.cluster_map if by_cluster(model) else grid_pictures.component_map
-    yield _Section(f"Map{suffix}", f"{text} Pale cells were not fitted.", _drawn(draw(model, atlas)), keys=keys)
+    yield _Section(f"Map{suffix}", f"{text} {pale}", _drawn(draw(model, atlas)), keys=keys)
     if model.mixture.n_features > 1:
         text = f"Each {noun}'s mean; when they are few, with a band of one standard deviation."
         yield _Section(f"Mean profiles{suffix}", text, _drawn(grid_pictures.profiles(model, atlas)), keys=keys)

@@ -18,7 +18,7 @@ def summary_of(
     model = outcome.model
     if model.classes:
         return outcome.summary()
-    weights = model.mixture.weights
+    weights = model.mixture.proportions
     groups = members_of(clusters_of(model))
     summary = {
         "n_components": len(weights),

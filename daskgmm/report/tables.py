@@ -49,6 +49,10 @@ def _assumptions(model: FittedModel) -> str:
     said = []
     if mixture.posterior is not None:
         said.append(f"by variational Bayes, which left {mixture.spare.sum():,} empty")
+    if mixture.noise is not None:
+        said.append(f"beside {percent(mixture.noise.weight)} uniform noise")
+    if "errors" in model.features.selection:
+        said.append("for the true values under the measurement errors")
     if settings.get("prior") is not None:
         said.append("under a conjugate prior")
     if fixed := settings.get("fixed"):
@@ -176,8 +180,9 @@ def _moment_table(model: FittedModel, most_components: int, most_features: int, 
     """`noun` is what the model's components stand for."""
     mixture, names, colours = model.mixture, names_of(model), groups_of(model).colours
     components, columns = heaviest(mixture, most_components), telling_features(mixture, most_features)
+    weights = mixture.proportions
     cells = zip(*(_spreads(model, components, column) for column in columns), strict=True)
-    rows = [[names[k], percent(mixture.weights[k]), *own] for k, own in zip(components, cells, strict=True)]
+    rows = [[names[k], percent(weights[k]), *own] for k, own in zip(components, cells, strict=True)]
     note = f"Each {noun}'s mean ± standard deviation."
     if any(transform.kind != "standardize" for transform in model.features.transforms.values()):
         note += " Under log or asinh: its median (and its middle 68%), in the original units."

@@ -10,6 +10,7 @@ import numpy as np
 from daskgmm.errors import InputError
 from daskgmm.model.features import Features
 from daskgmm.sources.dataset import Chunks, Dataset, Request, block_rows, is_a, is_lazy, regions
+from daskgmm.sources.measurement import GIVEN_ERRORS, ErrorColumns, error_cells
 from daskgmm.sources.names import Catalogue, Ref
 from daskgmm.sources.options import Options, as_number
 from daskgmm.sources.recipe import GIVEN_GROUPS, GIVEN_LABELS, GIVEN_WEIGHTS, Leaf, Recipe, role_of
@@ -31,15 +32,19 @@ def build(
     """`columns` are the dataset's names for the `features`."""
     dataset = catalogue.dataset
     recipe = _recipe(catalogue, columns, features, options)
-    roles = (recipe.weights, recipe.labels, recipe.groups)
+    roles = (recipe.weights, recipe.labels, recipe.groups, *(recipe.errors.refs if recipe.errors else ()))
     refs = [*recipe.runs, *(ref for _, ref in recipe.tested + recipe.kept), *roles]
     weights = options.weights_or_counts
-    possible = ((GIVEN_WEIGHTS, weights), (GIVEN_LABELS, options.labels), (GIVEN_GROUPS, options.groups))
+    possible = [(GIVEN_WEIGHTS, weights), (GIVEN_LABELS, options.labels), (GIVEN_GROUPS, options.groups)]
+    possible.append((GIVEN_ERRORS, options.errors))
     arrays = {ref.field.name: values for ref, values in possible if ref in roles}
     used = {ref.field.name: ref.field for ref in refs if ref and ref.field.name not in arrays}
     row_bytes = len(features) * recipe.dtype.itemsize
     if dataset.stored:  # A stored field is decoded whole, however few of its parts are used.
         row_bytes = max(row_bytes, sum(len(field.features) * field.dtype.itemsize for field in used.values()))
+        recipe = recipe._replace(block_rows=block_rows(row_bytes))
+    if recipe.errors is not None:
+        row_bytes += 8 * error_cells(options, len(features))
         recipe = recipe._replace(block_rows=block_rows(row_bytes))
     fields = tuple(used)
     beside = series_to_pair(origin, arrays)
@@ -58,7 +63,9 @@ def build(
     if not (any(counts) or (options.scoring and counts)):  # One empty partition of the user's is no error.
         raise InputError(f"{dataset.name} has no rows: found 0 sample(s) while a minimum of 1 is required")
     given = {
-        name: _shares(values, role_of(name), dataset, layout.chunks)
+        name: _error_shares(values, len(features), dataset, layout.chunks)
+        if name == GIVEN_ERRORS.field.name
+        else _shares(values, role_of(name), dataset, layout.chunks)
         for name, values in arrays.items()
         if name not in beside
     }
@@ -115,6 +122,9 @@ def _recipe(catalogue: Catalogue, columns: tuple[str, ...], features: Features, 
     if options.groups is not None:
         named = isinstance(options.groups, str)
         extras["groups"] = catalogue.single(options.groups, "--cv-groups") if named else GIVEN_GROUPS
+    if errors := ErrorColumns.of(catalogue, columns, options):
+        errors.require_linear(features)
+        extras["errors"] = errors
     if options.keep is not None:
         extras["kept"] = tuple((name, catalogue.refs[name]) for name in catalogue.match(options.keep, "--keep"))
     size = block_rows(len(features) * (8 if features.transforms else dtype.itemsize))
@@ -169,6 +179,29 @@ def _shares(values: Any, what: str, dataset: Dataset, chunks: Chunks) -> list[An
         )
     values = values.reshape(shape)
     return list(values.rechunk(chunks).to_delayed().flat) if is_lazy(values) else [values[r] for r in regions(chunks)]
+
+
+def _error_shares(values: Any, n_features: int, dataset: Dataset, chunks: Chunks) -> list[Any]:
+    """An array of errors, cut like the data."""
+    if len(chunks) > 1:
+        raise InputError(f"{dataset.name} is a grid, whose errors are variables of it: name them, as in t=t_error")
+    if is_lazy(values):
+        from daskgmm.sources.grid_objects import known_lengths
+
+        values = values.data if is_a(values, "xarray", "DataArray") else values
+        values = known_lengths(values.to_dask_array() if hasattr(values, "to_dask_array") else values)
+    elif not isinstance(values, np.ndarray):
+        values = np.asarray(values)
+    values = values[:, None] if values.ndim == 1 else values
+    shapes = [(sum(chunks[0]), *[n_features] * count) for count in (1, 2)]
+    if values.shape not in shapes or values.dtype.kind not in "iuf":
+        raise InputError(
+            f"the errors are {values.dtype} of shape {values.shape}: give numbers, as {shapes[0]} standard deviations "
+            f"or {shapes[1]} covariances"
+        )
+    if is_lazy(values):
+        return list(values.rechunk((chunks[0], *values.shape[1:])).to_delayed().flat)
+    return [values[region] for region in regions(chunks)]
 
 
 def _as_list(series: Any) -> list[Any]:

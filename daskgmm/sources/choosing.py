@@ -32,7 +32,8 @@ class Choice(NamedTuple):
 
 def choose_columns(catalogue: Catalogue, options: Options, vet: bool = True) -> Choice:
     dataset = catalogue.dataset
-    barred = {*options.roles, *catalogue.features(options.exclude, "--exclude")}
+    errors = catalogue.features(tuple(options.error_columns), "--errors")
+    barred = {*options.roles, *errors, *catalogue.features(options.exclude, "--exclude")}
     if options.columns is not None:
         choice = Choice(tuple(name for name in catalogue.features(options.columns, "--columns") if name not in barred))
         require_numbers(catalogue, choice.columns)

@@ -9,6 +9,7 @@ from daskgmm.sources.building import build
 from daskgmm.sources.choosing import Choice, choose_columns, require_numbers
 from daskgmm.sources.dataset import MATRIX, Dataset
 from daskgmm.sources.formats import open_dataset
+from daskgmm.sources.measurement import ErrorColumns, with_stored_errors
 from daskgmm.sources.names import Catalogue
 from daskgmm.sources.options import Options, as_number
 from daskgmm.sources.source import Source
@@ -32,6 +33,8 @@ def open_data(
     labels: Any = None,
     unlabeled: Any = None,
     groups: Any = None,
+    errors: Any = None,
+    error_correlations: Any = None,
     keep: Any = None,
     storage_options: dict[str, Any] | None = None,
 ) -> Source:
@@ -51,6 +54,9 @@ def open_data(
         Weights may be "coslat", the cosine of latitude.
     labels, unlabeled : each row's class, as a column's name or an array, and the value that means none.
     groups : a column's name or an array. A classifier holds out rows with the same value together.
+    errors : each value's measurement error: "x=x_error,y=y_error", a dict of feature to column, or a column for each
+        feature; or an array of (N, D) standard deviations or (N, D, D) covariances. Other features are exact.
+    error_correlations : "x:y=xy_corr", or a dict of pairs of features to columns.
     keep : columns to carry along to the output.
     storage_options : for the fsspec file system of a URL.
     """
@@ -97,7 +103,13 @@ def open_for_model(X: Any, features: Features, *, who: str = "the model", **keyw
     columns = _match(catalogue, features, options, chosen, who)
     if options.transforms:
         _require_same_transforms(_transforms(catalogue, chosen or columns, options), columns, features)
-    return build(origin, catalogue, columns, features, options)
+    stored = with_stored_errors(options, features)
+    if stored is options or columns != features.names:
+        return build(origin, catalogue, columns, features, options)
+    if catalogue.refs.keys().isdisjoint(stored.error_columns):
+        notice = f"{dataset.name} has none of the error columns of the fit, so its values are taken to be exact."
+        return build(origin, catalogue, columns, features, options, (notice,) * dataset.stored)
+    return build(origin, catalogue, columns, features, stored)
 
 
 def rebuild(source: Source, features: Features | None = None, **changes: Any) -> Source:
@@ -111,7 +123,7 @@ def untransformed(source: Source, **changes: Any) -> Source:
 
 
 def _without_roles(previous: Source, options: Options) -> Choice:
-    roles = options.roles
+    roles = options.roles + Catalogue(previous.dataset).features(tuple(options.error_columns), "--errors")
     columns = tuple(name for name in previous.columns if name not in roles)
     if not columns:
         raise InputError(f"{previous.name} has no features besides {listing(roles)}: open it with more columns")
@@ -129,6 +141,8 @@ def _selection(catalogue: Catalogue, columns: tuple[str, ...], options: Options)
         selection["geometry"] = dataset.geometry
         variables = dict.fromkeys(run.field.name for run in catalogue.runs(columns))
         selection["variables"] = [name for name in variables if name != MATRIX]
+    if errors := ErrorColumns.of(catalogue, columns, options):
+        selection |= errors.to_json(columns)
     if not dataset.named and _width(dataset) != len(columns):
         selection["width"] = _width(dataset)
     return selection

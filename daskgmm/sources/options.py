@@ -29,6 +29,8 @@ class Options(NamedTuple):
     labels: Any = None
     unlabeled: Any = None
     groups: Any = None
+    errors: Any = None  # {feature: column}, a tuple with a column for each feature, or an array
+    error_correlations: dict[tuple[str, ...], str] | None = None
     keep: Names | None = None
     storage_options: dict[str, Any] | None = None
     geometry: dict[str, Any] | None = None
@@ -39,8 +41,22 @@ class Options(NamedTuple):
 
     @property
     def roles(self) -> list[str]:
-        """The columns that are named as weights, counts, labels or groups, and so are never features."""
-        return [role for role in (self.weights, self.counts, self.labels, self.groups) if isinstance(role, str)]
+        """The columns that are named as weights, counts, labels, groups or errors, and so are never features."""
+        roles = [role for role in (self.weights, self.counts, self.labels, self.groups) if isinstance(role, str)]
+        return roles + self.error_columns
+
+    @property
+    def names_errors(self) -> bool:
+        return isinstance(self.errors, dict | tuple)
+
+    @property
+    def has_errors(self) -> bool:
+        return bool(self.errors) if self.names_errors else self.errors is not None
+
+    @property
+    def error_columns(self) -> list[str]:
+        named = self.errors.values() if isinstance(self.errors, dict) else self.errors if self.names_errors else ()
+        return [*named, *(self.error_correlations or {}).values()]
 
     @property
     def weights_or_counts(self) -> Any:
@@ -57,6 +73,10 @@ class Options(NamedTuple):
             given["transforms"] = self.transforms + _transforms(given.pop("transform"))
         if "missing_value" in given:
             given["missing_values"] = tuple(dict.fromkeys(self.missing_values + _markers(given.pop("missing_value"))))
+        if "errors" in given:
+            given["errors"] = _errors(given["errors"])
+        if "error_correlations" in given:
+            given["error_correlations"] = _correlations(given["error_correlations"])
         if not isinstance(given.get("where", ""), str):
             raise InputError('where takes an expression as text, such as "month >= 6"')
         if self.where and given.get("where", self.where) != self.where:
@@ -83,6 +103,34 @@ def _names(value: Any) -> Names:
 def _markers(value: Any) -> tuple[str, ...]:
     values = value if np.iterable(value) and not isinstance(value, str) else [value]
     return tuple(marker.strip() for item in values for marker in str(item).split(","))
+
+
+def _assignments(value: Any, example: str) -> dict[Any, str]:
+    """From a mapping, from text such as "a=b,c=d", or from a list of such texts."""
+    if isinstance(value, Mapping) and all(isinstance(column, str) for column in value.values()):
+        return dict(value)
+    if isinstance(value, str | list | tuple):
+        parts = [text.partition("=") for text in _markers(value) if text]
+        if all(name and column for name, _, column in parts):
+            return {name.strip(): column.strip() for name, _, column in parts}
+    raise InputError(f"{str(value)[:60]!r} does not name columns: write {example}")
+
+
+def _errors(value: Any) -> Any:
+    texts = [value] if isinstance(value, str) else value
+    if isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts):
+        if not any("=" in text for text in texts):
+            return tuple(filter(None, _markers(texts)))
+    elif not isinstance(value, Mapping):
+        return list(value) if isinstance(value, tuple) else value
+    return {str(name): column for name, column in _assignments(value, "x=x_error,y=y_error").items()}
+
+
+def _correlations(value: Any) -> dict[tuple[str, ...], str]:
+    pairs = _assignments(value, "x:y=xy_corr").items()
+    return {
+        tuple(str(n).strip() for n in (key.split(":") if isinstance(key, str) else key)): name for key, name in pairs
+    }
 
 
 def _transforms(value: Any) -> tuple[tuple[Names, Transform], ...]:

@@ -10,6 +10,7 @@ from daskgmm.errors import InputError
 from daskgmm.model.block import Block
 from daskgmm.model.features import Features
 from daskgmm.sources.dataset import Field, Piece
+from daskgmm.sources.measurement import GIVEN_ERRORS, ErrorColumns, Place
 from daskgmm.sources.names import Ref
 from daskgmm.sources.values import encode_groups, encode_labels, to_arrow, to_numpy
 
@@ -39,6 +40,7 @@ class Recipe(NamedTuple):
     labels: Ref | None = None
     unlabeled: Any = None
     groups: Ref | None = None
+    errors: ErrorColumns | None = None
     kept: tuple[tuple[str, Ref], ...] = ()
     scoring: bool = False
 
@@ -62,9 +64,12 @@ class Recipe(NamedTuple):
             kept = pa.table({name: to_arrow(_take(_column(values, ref), chosen)) for name, ref in self.kept})
         if not self.scoring:  # A model gives such a row no density, but a fit can do nothing with it.
             self.features.require_domain(rows)
-        return Block(
-            self.features.forward(rows), positions, weights, labels, classes, kept, groups=groups, absent=absent
-        )
+        errors = None
+        if self.errors is not None:
+            place = Place(positions, self.features.names)
+            errors = self.errors.read(lambda ref: _numbers(values, ref)[chosen], rows, place)
+        block = Block(rows, positions, weights, labels, classes, kept, groups=groups, absent=absent, errors=errors)
+        return self.features.transformed(block)
 
     def _gather(self, values: dict[str, Any], count: int) -> tuple[np.ndarray, tuple[float, ...]]:
         """The rows, and the markers that they did not hold."""
@@ -118,12 +123,17 @@ class Leaf:
     given: dict[str, np.ndarray]
 
     def read(self) -> Iterator[Block]:
-        given, done = {name: np.ravel(array) for name, array in self.given.items()}, 0
+        given, done = {name: _by_row(name, array) for name, array in self.given.items()}, 0
         for positions, values in self.piece.batches(self.recipe.block_rows):
             for name, array in given.items():
                 values[name] = array[done : done + len(positions)]
             done += len(positions)
             yield self.recipe.block(positions, values)
+
+
+def _by_row(name: str, array: np.ndarray) -> np.ndarray:
+    """Errors come with a row for each cell already, and keep their further axes."""
+    return array if name == GIVEN_ERRORS.field.name else np.ravel(array)
 
 
 def _numbers(values: dict[str, Any], ref: Ref) -> np.ndarray:

@@ -89,6 +89,10 @@ class Source:
         where = f" where {self.options.where}" if self.filtered else ""
         return f"<Source {self.name}: {shape} ({listing(self.features.names, 6)}){where}>"
 
+    @property
+    def has_errors(self) -> bool:
+        return self.options.has_errors
+
     def fingerprint(self) -> dict[str, str | None]:
         """Named facts that differ whenever the rows do; a checkpoint is refused by the name that differs."""
         options = self.options
@@ -103,6 +107,7 @@ class Source:
             "labels": _describe(options.labels),
             "unlabeled": "" if options.unlabeled is None else str(options.unlabeled),
             "groups": _describe(options.groups) or None,  # None, as in a checkpoint that lacks it.
+            "errors": digest_of(options.errors, options.error_correlations) if options.has_errors else None,
             "data": self.dataset.digest(self.fields),
         }
 

@@ -21,6 +21,7 @@ from daskgmm.model.covariances import Dense, Diagonal, LowRank
 from daskgmm.model.families import Family, family_named
 from daskgmm.model.features import Features, Transform
 from daskgmm.model.mixture import Mixture
+from daskgmm.model.noise import Noise
 from daskgmm.model.objective import Point
 from daskgmm.model.posterior import Posterior
 from daskgmm.model.priors import Conjugate
@@ -46,21 +47,22 @@ _RECORDS: dict[str, tuple[Any, str]] = {
         "features n_rows skipped n_incomplete weight effective_rows low high log_jacobian sample classes "
         "class_rows class_moments",
     ),
-    "statistics": (Statistics, "anchor mass first second latent"),
-    "mixture": (Mixture, "family weights means covariance owners posterior"),
+    "statistics": (Statistics, "anchor mass first second latent noise"),
+    "mixture": (Mixture, "family weights means covariance owners posterior noise"),
+    "noise": (Noise, "weight centre widths measured"),
     "posterior": (Posterior, "n_rows prior concentration stick_breaking tied"),
     "conjugate": (Conjugate, "mean mean_precision count scale"),
     "dense": (Dense, "matrices"),
     "diagonal": (Diagonal, "variances"),
     "lowrank": (LowRank, "loadings noise"),
-    "block": (Block, "rows positions weights labels classes kept skipped groups absent"),
+    "block": (Block, "rows positions weights labels classes kept skipped groups absent errors"),
     "features": (Features, "names named transforms selection"),
     "transform": (Transform, "kind scale shift"),
     "state": (FitState, "survey passes tracks final warnings shrinkage validation"),
 }
 # What format 3 added. A fit that uses none of it writes none of it, and keeps format 2.
-_LATER_FIELDS = {"posterior"}
-_LATER_OPTIONS = ("prior", "fixed", "variational")
+_LATER_FIELDS = {("mixture", "posterior"), ("mixture", "noise"), ("statistics", "noise"), ("block", "errors")}
+_LATER_OPTIONS = ("prior", "fixed", "variational", "noise", "errors")
 _KINDS = {holder: kind for kind, (holder, _) in _RECORDS.items()}
 _QUIET_SECONDS = 5.0
 
@@ -80,7 +82,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"family": value.name}
     if kind := _KINDS.get(type(value)):
         fields = {name: _encode(getattr(value, attribute), arrays) for name, attribute in _attributes(kind).items()}
-        fields = {name: stored for name, stored in fields.items() if stored or name not in _LATER_FIELDS}
+        fields = {name: stored for name, stored in fields.items() if stored or (kind, name) not in _LATER_FIELDS}
         return {"record": kind, "fields": fields}
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}

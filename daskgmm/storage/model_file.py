@@ -13,6 +13,7 @@ from daskgmm.model.families import family_named
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
+from daskgmm.model.noise import Noise
 from daskgmm.model.posterior import Posterior
 from daskgmm.model.validation import checked_mixture
 from daskgmm.sources.files import locate, shown
@@ -41,6 +42,8 @@ def save_model(model: FittedModel, path: Location) -> None:
     if tables is not None:
         arrays |= _table_arrays(tables)
     header = {"features": model.features.to_json(), "classes": model.classes, "facts": model.facts}
+    if (noise := mixture.noise) is not None:
+        arrays |= {f"uniform_{name}": getattr(noise, name) for name in ("weight", "centre", "widths", "measured")}
     if mixture.posterior is not None:
         arrays |= {f"prior_{name}": values for name, values in mixture.posterior.to_arrays().items()}
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -50,7 +53,7 @@ def save_model(model: FittedModel, path: Location) -> None:
 def _version(model: FittedModel) -> int:
     """The oldest format whose readers get this model right. Formats 1 and 2 differ in the scale of anomaly tables."""
     mixture, tables = model.mixture, model.calibration
-    if mixture.family.coupled or mixture.posterior is not None:
+    if mixture.family.coupled or mixture.posterior or mixture.noise or model.features.selection.get("errors"):
         return 3
     return 1 if tables is None or tables.in_user_units else 2
 
@@ -100,8 +103,11 @@ def _model_from(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Fitted
         covariance = family.unpack(arrays["covariances"], means.shape[1])
     prior = _under("prior_", arrays)
     posterior = Posterior.from_arrays(prior, family.tied) if prior else None
+    noise = None
+    if box := _under("uniform_", arrays):
+        noise = Noise(float(box["weight"]), box["centre"], box["widths"], bool(box["measured"]))
     owners = arrays.get("component_classes")
-    mixture = checked_mixture(Mixture(family, arrays["weights"], means, covariance, owners, posterior))
+    mixture = checked_mixture(Mixture(family, arrays["weights"], means, covariance, owners, posterior, noise))
     features = Features.from_json(header["features"])
     if len(features) != mixture.n_features:
         raise ValueError("the feature names do not match the means")

@@ -44,7 +44,7 @@ class ClassMoments:
 
     def standardized(self, classes: tuple[Any, ...], scaling: Features) -> Statistics:
         sums = self._of(classes)
-        scales = scales_of(scaling)
+        scales = scaling.scales
         second = sums.second / (scales**2 if sums.second.ndim == 2 else np.outer(scales, scales))
         return Statistics(scaling.forward(sums.anchor), sums.mass, sums.first / scales, second)
 
@@ -85,7 +85,3 @@ def with_standardization(features: Features, columns: Statistics) -> Features:
         column = features.names.index(name)
         transforms[name] = Transform("standardize", float(deviations[column]) or 1.0, float(columns.anchor[column, 0]))
     return replace(features, transforms=transforms)
-
-
-def scales_of(scaling: Features) -> np.ndarray:
-    return np.array([scaling.transforms[name].scale if name in scaling.transforms else 1.0 for name in scaling.names])

@@ -14,7 +14,6 @@ from daskgmm.fitting.survey.moments import (
     ClassMoments,
     add_columns,
     column_moments,
-    scales_of,
     with_standardization,
 )
 from daskgmm.fitting.survey.sampling import priorities, standing_for
@@ -172,7 +171,7 @@ def conclude(tally: Tally, features: Features, start: Features | None) -> Survey
         features = (
             replace(features, transforms=start.transforms) if start else with_standardization(features, tally.columns)
         )
-        jacobian -= tally.columns.mass @ np.log(scales_of(features.only("standardize")))
+        jacobian -= tally.columns.mass @ np.log(features.only("standardize").scales)
     classes, scaling = tuple(sorted(tally.classes)), features.only("standardize")
     sample = _rescaled(tally.sample.in_order().with_classes(classes), scaling)
     low, high = scaling.forward(np.array([tally.low, tally.high]))
@@ -219,4 +218,5 @@ def _refuse_many_classes(classes: Collection[Any]) -> None:
 
 
 def _rescaled(block: Block, scaling: Features) -> Block:
-    return replace(block, rows=np.ascontiguousarray(scaling.forward(block.rows)))
+    block = scaling.transformed(block)
+    return replace(block, rows=np.ascontiguousarray(block.rows))
