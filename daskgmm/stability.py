@@ -84,9 +84,10 @@ def refit_resamples(
 def _refit(mixture: Mixture, sample: Block, settings: Settings, counted: bool, rng: np.random.Generator) -> Mixture:
     """By the Bayesian bootstrap (Rubin 1981), which reweights rows: repeated ones would attract components."""
     if counted:
-        source = open_data(sample.rows, counts=rng.gamma(sample.row_weights))
+        source = open_data(sample.rows, counts=rng.gamma(sample.row_weights), errors=sample.errors)
     else:
-        source = open_data(sample.rows, weights=sample.row_weights * rng.exponential(size=len(sample)))
+        weights = sample.row_weights * rng.exponential(size=len(sample))
+        source = open_data(sample.rows, weights=weights, errors=sample.errors)
     afresh = replace(
         settings,
         components=(mixture.n_components,),

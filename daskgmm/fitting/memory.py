@@ -8,6 +8,7 @@ from daskgmm.fitting.settings import Settings, Shape
 from daskgmm.fitting.survey.tally import CLASS_ROWS, Survey
 from daskgmm.kernels.scratch import FACTORISED_COPIES, parameter_bytes, scratch_bytes
 from daskgmm.model.covariances import Diagonal
+from daskgmm.sources.measurement import error_cells
 from daskgmm.sources.source import Source
 from daskgmm.text import counted
 
@@ -34,7 +35,7 @@ def fit_footprint(source: Source, settings: Settings, survey: Survey | None = No
     asked = settings.shapes(n_features)
     shapes = [shape._replace(n_components=shape.n_components * max(n_classes, 1)) for shape in asked]
     sizes = [parameter_bytes(*shape, n_features) for shape in shapes]
-    row_bytes = n_features * source.dtype.itemsize + _ROW_EXTRAS
+    row_bytes = n_features * source.dtype.itemsize + _ROW_EXTRAS + 8 * error_cells(source.options, n_features)
     n_sampled = min(n_rows, effort.sample_size(settings, n_features))
     sample = n_sampled * row_bytes
     n_starts = settings.n_init or 1

@@ -35,7 +35,7 @@ class PseudoRows:
         squares = explained + mass[:, None, None] * covariance.inner.precisions
         latent = np.concatenate([cross, statistics.first[:, None] @ regression, squares], axis=1)
         distances = (statistics.second / covariance.noise).sum() - (explained * covariance.inner.matrices).sum()
-        score = mass @ (np.log(mixture.weights) - covariance.log_determinants / 2) - distances / 2
+        score = mixture.expected_log_weight(statistics) - (mass @ covariance.log_determinants + distances) / 2
         return Point(mixture, float(score), replace(statistics, latent=latent))
 
 

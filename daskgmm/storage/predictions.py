@@ -17,7 +17,7 @@ from daskgmm.sources.names import Catalogue
 from daskgmm.sources.opening import rebuild, untransformed
 from daskgmm.sources.source import Source
 from daskgmm.storage.columns import Columns, Wide, from_numpy, renamed_apart
-from daskgmm.storage.filling import merge_filled, transformed
+from daskgmm.storage.filling import merge_filled
 
 _TILE_BYTES = 48 << 20
 _BLANKS = {"component": -1, "cluster": -1}
@@ -88,7 +88,7 @@ class Predictions:
         return count_outside(self.model.features, self._transformed(block))
 
     def _transformed(self, block: Block) -> Block:
-        return transformed(block, self.model.features) if self.filled else block
+        return self.model.features.transformed(block) if self.filled else block
 
     def _results(self, scores: dict[str, np.ndarray]) -> dict[str, Any]:
         classes = self.model.classes

@@ -87,7 +87,7 @@ class CorrectedStep:
 
     def _corrected(self, point: Point) -> Point:
         total = point + self._shift.evaluate(point.mixture)
-        score = (total.score - self._brakes @ point.mixture.weights) / (1 + self._brakes @ self._whole.mixture.weights)
+        score = (total.score - self._brakes @ point.mixture.shares) / (1 + self._brakes @ self._whole.mixture.shares)
         return Point(point.mixture, score, total.statistics.each_times(1 / (1 + self._brakes)))
 
     def _trusted(self, point: Point) -> bool:

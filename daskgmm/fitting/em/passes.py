@@ -68,7 +68,7 @@ class _EStep:
     def __call__(self, block: Block) -> _EachSums:
         block, held = block.with_classes(self.classes), None
         if self.scaling is not None:
-            block = replace(block, rows=self.scaling.forward(block.rows))
+            block = self.scaling.transformed(block)
         if self.holding_seed is not None:
             weights = block.row_weights
             held = weights * held_out_rows(block, self.holding_seed)
@@ -91,7 +91,7 @@ class _EStep:
 
 
 def _evaluation(mixture: Mixture, sums: _Sums) -> Evaluation:
-    share = 1 / sums.statistics.mass.sum()
+    share = 1 / sums.statistics.total
     score, ambiguity, held_total, held_weight = sums.totals.tolist()
     point = Point(mixture, score, sums.statistics) * share
     held_out = held_total / held_weight if held_weight else None
