@@ -1,6 +1,8 @@
 """Slow, obvious Gaussian mixture mathematics, a row at a time. It shares no code with the library."""
 
 import numpy as np
+from scipy.linalg import expm
+from scipy.optimize import minimize
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
@@ -78,3 +80,57 @@ def factor_moments(x, shares, mean, loadings, noise):
             products = np.outer(filled - centre, filled[n_features:]) + spread[:, n_features:]
             total += share * np.insert(products, n_features, filled[n_features:], axis=0)
     return total
+
+
+def general_e_step(x, log_weights, means, covariances, row_weights, errors=None, noise=None):
+    """`e_step` with error matrices, beside noise (its weight, centre and widths). The sums are of true values."""
+    (n_rows, size), count = x.shape, len(means)
+    errors = np.zeros((n_rows, size, size)) if errors is None else errors
+    scores, shares, filled = np.full(n_rows, np.nan), np.zeros((n_rows, count + 1)), np.zeros(x.shape)
+    mass, first, second = np.zeros(count + 1), np.zeros(means.shape), np.zeros(covariances.shape)
+    for i in np.flatnonzero(~np.isnan(x).all(1)):
+        seen = ~np.isnan(x[i])
+        joint = np.append(log_joint(x[i : i + 1], np.exp(log_weights), means, covariances + errors[i]), -np.inf)
+        if noise is not None:
+            joint[-1] = np.log(noise[0] / noise[2][seen].prod())
+        scores[i] = logsumexp(joint)
+        shares[i] = np.exp(joint - scores[i])
+        mass += row_weights[i] * shares[i]
+        if noise is not None:
+            filled[i] = shares[i, -1] * np.where(seen, x[i], noise[1])
+        for k, (mean, own) in enumerate(zip(means, covariances, strict=True)):
+            # The true values are more features, which are never observed.
+            both = np.block([[own + errors[i], own], [own, own]])
+            row, spread = condition(np.r_[x[i], np.full(size, np.nan)], np.r_[mean, mean], both)
+            deviation, share = row[size:] - mean, row_weights[i] * shares[i, k]
+            first[k] += share * deviation
+            second[k] += share * (np.outer(deviation, deviation) + spread[size:, size:])
+            filled[i] += shares[i, k] * row[size:]
+    sums = {"mass": mass[:-1], "noise": mass[-1], "first": first, "second": second}
+    return {"scores": scores, "shares": shares, "filled": filled, **sums}
+
+
+def deviance(covariances, scatters, mass):
+    """-2 log-likelihood of rows with these scatters, up to a constant."""
+    return mass @ np.linalg.slogdet(covariances)[1] + np.trace(np.linalg.solve(covariances, scatters).sum(0))
+
+
+def likeliest(code, scatters, mass):
+    """The covariances of one of mclust's codes, and how many parameters they have, by a general optimiser."""
+    count, size = scatters.shape[:2]
+    lengths = (1, size - 1, size * (size - 1) // 2)
+    shapes = [({"E": 1, "V": count, "I": 0}[letter], length) for letter, length in zip(code, lengths, strict=True)]
+    ends = np.cumsum([a * b for a, b in shapes])
+
+    def covariances(vector):
+        parts = (part.reshape(shape) for part, shape in zip(np.split(vector, ends[:-1]), shapes, strict=True))
+        volumes, shape, angles = (part if len(part) else np.zeros((1, part.shape[1])) for part in parts)
+        variances = np.exp(volumes + np.c_[shape, -shape.sum(1)]) * np.ones((count, 1))
+        skew = np.zeros((len(angles), size, size))
+        skew[:, *np.triu_indices(size, 1)] = angles
+        axes = expm(skew - skew.transpose(0, 2, 1))
+        return axes * variances[:, None] @ axes.transpose(0, 2, 1)
+
+    start = np.linspace(0.05, 0.1, ends[-1])
+    found = minimize(lambda vector: deviance(covariances(vector), scatters, mass) / mass.sum(), start)
+    return covariances(found.x), ends[-1]

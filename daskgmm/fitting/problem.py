@@ -11,10 +11,10 @@ from daskgmm.fitting.init.starts import Starter
 from daskgmm.fitting.rows import Rows
 from daskgmm.fitting.settings import Settings, Shape
 from daskgmm.fitting.survey.floor import ColumnScales, column_scales
+from daskgmm.fitting.survey.moments import gappy_moments
 from daskgmm.fitting.survey.sampling import held_out_rows
 from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
-from daskgmm.model.covariances import Dense
 from daskgmm.model.informed import Informed
 from daskgmm.model.noise import FIRST_WEIGHT, Noise
 from daskgmm.model.objective import Objective
@@ -76,8 +76,11 @@ class Problem:
         return Noise.around(self.survey.low, self.survey.high, self.scales.floor, density, weight)
 
     def _moments(self) -> DataMoments:
-        dense = any(family.form is Dense for family in self.settings.families)
-        return DataMoments.of(self.survey.sample, self.effective_rows, dense, self.scales.least)
+        """Of all the rows or, if they have gaps, of the sample."""
+        family, sums = self.settings.prior_form, self.survey.class_moments
+        assert family is not None
+        sums = sums or gappy_moments(self.survey.sample, family)
+        return DataMoments.of(sums, self.effective_rows, family, self.scales.least)
 
     @cached_property
     def sample(self) -> Rows:

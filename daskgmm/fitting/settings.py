@@ -8,7 +8,7 @@ import numpy as np
 
 from daskgmm.conflicts import refuse_conflicts
 from daskgmm.errors import InputError
-from daskgmm.model.covariances import Covariance, fields_of
+from daskgmm.model.covariances import Covariance, Dense, fields_of
 from daskgmm.model.families import Family, family_named
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
@@ -105,6 +105,13 @@ class Settings(Options):
     def ranking(self) -> str:
         """What candidates are compared by."""
         return self.criterion if self.variational is None else "bound"
+
+    @property
+    def prior_form(self) -> Family | None:
+        """That of the data's covariance, if a prior is made from it."""
+        if self.prior is None and self.variational is None:
+            return None
+        return family_named("full" if any(family.form is Dense for family in self.families) else "diag")
 
     @property
     def held(self) -> Fixed | None:

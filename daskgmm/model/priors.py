@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from daskgmm.errors import InputError
-from daskgmm.model.block import Block
 from daskgmm.model.covariances import Dense, Diagonal, SingularCovariance, fields_of
 from daskgmm.model.families import Family
 from daskgmm.model.statistics import Statistics
@@ -93,19 +92,11 @@ class DataMoments:
     covariance: Dense | Diagonal
 
     @classmethod
-    def of(cls, sample: Block, n_rows: float, dense: bool, floor: np.ndarray) -> Self:
-        """From a sample of `n_rows`. Gaps weaken the correlations, and leave the variances as they are."""
-        observed, weights = ~np.isnan(sample.rows), sample.row_weights / sample.total_weight
-        shares = np.maximum(np.einsum("n,nd->d", weights, observed), np.finfo(float).tiny)
-        centred = np.nan_to_num(sample.rows.astype(np.float64), copy=False)
-        mean = weights @ centred / shares
-        centred -= mean
-        centred *= observed
-        centred *= np.sqrt(weights * n_rows / max(n_rows - 1, 1))[:, None]
-        centred /= np.sqrt(shares)
-        if dense:
-            return cls(mean, Dense((centred.T @ centred)[None]).clipped(floor))
-        return cls(mean, Diagonal(np.einsum("nd,nd->d", centred, centred)[None]).clipped(floor))
+    def of(cls, sums: Statistics, n_rows: float, family: Family, floor: np.ndarray) -> Self:
+        """From the sums of `n_rows` as one component."""
+        sums = sums.centred()
+        covariance: Any = family.estimate(replace(sums, mass=sums.mass * max(n_rows - 1, 1) / n_rows))
+        return cls(sums.anchor[0], covariance.clipped(floor))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,7 @@ from daskgmm.fitting.fit import fit
 from daskgmm.fitting.rows import Rows
 from daskgmm.fitting.settings import GivenStart, Settings
 from daskgmm.model.block import Block
-from daskgmm.model.covariances import Dense, Diagonal
-from daskgmm.model.families import FAMILIES, Family
+from daskgmm.model.covariances import Dense
 from daskgmm.model.objective import Objective
 from daskgmm.model.pseudo_rows import PseudoRows
 from tests import reference
@@ -28,18 +27,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.fixture(params=[3000, 20_000], ids=["in passes", "in the sample"])
 def _either_route(request, monkeypatch):
     monkeypatch.setattr(effort, "SAMPLE_ROWS", request.param)
-
-
-class EqualVolumes(Family):
-    """mclust's EVI."""
-
-    def estimate(self, centred):
-        sizes = np.exp(np.log(centred.second).mean(1, keepdims=True))
-        return Diagonal(centred.second / sizes * sizes.sum() / centred.mass.sum())
-
-    def project(self, covariance):
-        logs = covariance.log_determinants / covariance.variances.shape[1]
-        return Diagonal(covariance.variances * np.exp(logs.mean() - logs)[:, None])
 
 
 class WithPrior(Objective):
@@ -75,8 +62,7 @@ def left_to_gain(outcome):
 
 
 @pytest.mark.usefixtures("_either_route")
-def test_a_family_with_a_curved_constraint(monkeypatch):
-    monkeypatch.setitem(FAMILIES, "EVI", EqualVolumes("EVI", Diagonal))
+def test_a_family_with_a_curved_constraint():
     outcome = fit(open_data(X), Settings((3,), ("EVI",)))
     assert outcome.track.status == "converged"
     assert np.ptp(outcome.mixture.covariance.log_determinants) < 1e-9

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -7,11 +8,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from daskgmm import GaussianMixture, open_data
+from daskgmm import GaussianMixture, Prior, open_data
 from daskgmm.errors import InputError
+from daskgmm.fitting import effort
 from daskgmm.fitting.events import StateReached
 from daskgmm.fitting.fit import fit
 from daskgmm.fitting.settings import Settings
+from daskgmm.model.variational import Bayesian
 from daskgmm.storage.checkpoint import Checkpoint
 from daskgmm.storage.model_file import save_model
 from tests.examples import blobs
@@ -97,3 +100,30 @@ def test_a_checkpoint_of_format_2_keeps_the_meaning_of_its_fields(tmp_path):
     assert_allclose(state.survey.effective_rows, 1800**2 / 6600)
     assert track.remaining > track.promised > 0
     assert_allclose(run(*stored_fit(), folder / "checkpoint.npz").mixture.weights, 1 / 3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "errors"),
+    [
+        (Settings((3,), ("VVE",), n_init=1, prior=Prior(), noise=True), True),
+        (Settings((4,), variational=Bayesian()), False),
+    ],
+    ids=["VVE with a prior, noise and errors", "variational"],
+)
+def test_further_models_resume_from_a_format_that_older_releases_refuse(settings, errors, tmp_path, monkeypatch):
+    monkeypatch.setattr(effort, "SAMPLE_ROWS", 600)
+    x, path = blobs(0, 2 * np.array(CENTRES), 600)[0], tmp_path / "checkpoint.npz"
+    source = open_data(x, errors=np.full(x.shape, 0.3) if errors else None)
+    assert run(source, settings, path, states=3) is None
+    assert np.load(path)["format_version"] == 3
+    with pytest.raises(InputError, match="another fit"):
+        run(source, Settings(settings.components, settings.covariance_types, n_init=settings.n_init), path)
+    assert run(source, settings, path).summary() == fit(source, settings).summary()
+
+
+def test_a_plain_fit_writes_nothing_that_format_2_lacks(tmp_path):
+    run(open_data(blobs(0, CENTRES, 50)[0]), Settings((2,)), tmp_path / "checkpoint.npz", states=3)
+    for file in Checkpoint.files(tmp_path / "checkpoint.npz"):
+        with np.load(file) as stored:
+            assert stored["format_version"] == 2
+            assert not re.search("posterior|noise|errors", json.dumps(json.loads(str(stored["header"]))["value"]))

@@ -73,6 +73,14 @@ def column_moments(block: Block) -> Statistics:
     return Statistics(anchor[:, None], mass, (weights @ centred)[:, None], (weights @ centred**2)[:, None])
 
 
+def gappy_moments(block: Block, family: Family) -> Statistics:
+    """As one component. Gaps weaken the correlations, and leave each mean and variance that of the observed values."""
+    columns = column_moments(block)
+    means, shares = columns.anchor[:, 0], np.maximum(columns.mass / block.total_weight, np.finfo(float).tiny)
+    rows = means + np.nan_to_num(block.rows - means) / np.sqrt(shares)
+    return ClassMoments.of({None: replace(block, rows=rows)}, len(means), family).sums
+
+
 def add_columns(first: Statistics, second: Statistics) -> Statistics:
     anchor = np.where(first.mass[:, None] > 0, first.anchor, second.anchor)
     return (first.about(anchor) + second).centred()

@@ -18,6 +18,7 @@ from daskgmm.fitting.survey.moments import (
 )
 from daskgmm.fitting.survey.sampling import priorities, standing_for
 from daskgmm.model.block import Block, concatenate
+from daskgmm.model.families import Family
 from daskgmm.model.features import Features
 from daskgmm.model.overfitting import sum_of_squares
 from daskgmm.model.statistics import Statistics
@@ -42,7 +43,8 @@ class Survey:
     log_jacobian : the weighted total, which puts a log-likelihood in the user's units.
     sample : in order of priority, so that any head of it is a sample too.
     class_rows : a few rows of every class, however rare.
-    class_moments : a component a class, if every row is labelled and complete.
+    class_moments : a component a class, if every row is labelled and complete. A prior asks for them with no labels,
+        and gets one class.
     """
 
     features: Features
@@ -114,6 +116,7 @@ class Surveyor:
     size: int
     share: float
     weighted: bool = False
+    overall: Family | None = None  # in whose form to sum the moments of all the rows, for a prior
 
     def __call__(self, block: Block) -> Tally:
         rows, keys = block.rows, priorities(block, self.seed, self.weighted)
@@ -149,7 +152,9 @@ class Surveyor:
         self, block: Block, keys: np.ndarray, complete: bool
     ) -> tuple[dict[Any, Lowest], ClassMoments | None]:
         if block.labels is None:
-            return {}, None
+            if self.overall is None or not complete:
+                return {}, None
+            return {}, ClassMoments.of({None: block} if len(block) else {}, len(self.features), self.overall)
         order, counts = np.argsort(block.labels, kind="stable"), np.bincount(block.labels + 1)
         _refuse_many_classes([block.classes[code] for code in np.flatnonzero(counts[1:])])
         groups = {}
@@ -179,7 +184,8 @@ def conclude(tally: Tally, features: Features, start: Features | None) -> Survey
     effective_rows = float(tally.sums[0] ** 2 / tally.sums[1])
     survey = Survey(features, n_rows, skipped, incomplete, weight, effective_rows, low, high, jacobian, sample, classes)
     if not classes:
-        return survey
+        overall = None if tally.moments is None else tally.moments.standardized((None,), scaling)
+        return replace(survey, class_moments=overall)
     return replace(
         survey,
         class_rows=_rescaled(concatenate([tally.classes[label].in_order() for label in classes]), scaling),

@@ -1,0 +1,40 @@
+"""Standard errors agree with theory, by either route."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from daskgmm import GaussianMixture, open_data
+from daskgmm.fitting import effort
+from tests.examples import blobs
+
+
+@pytest.mark.parametrize("count", [None, 4], ids=["rows", "counts"])
+def test_clusters_far_apart_have_the_textbook_errors(count):
+    x = blobs(0, [[0, 0], [30, 0]], (500, 300))[0]
+    data = open_data(x, counts=count and np.full(len(x), count))
+    model = GaussianMixture(2, covariance_type="diag").fit(data)
+    errors, rows = model.standard_errors(data, 150), (count or 1) * len(x) * model.weights_[:, None]
+    assert_allclose(errors.weights, np.sqrt(model.weights_.prod() / rows.sum()), rtol=0.2)
+    assert_allclose(errors.means, np.sqrt(model.covariances_ / rows), rtol=0.2)
+    assert_allclose(errors.covariances, model.covariances_ * np.sqrt(2 / rows), rtol=0.25)
+
+
+def test_replicates_share_passes_and_end_where_they_would_in_memory(monkeypatch):
+    x = blobs(1, [[0, 0], [3.2, 1]], (8000, 4000))[0]
+    model = GaussianMixture(2, n_init=1).fit(open_data(x, transform="*=standardize"))
+    in_memory = model.standard_errors(x, 8)
+    monkeypatch.setattr(effort, "SAMPLE_ROWS", 4000)
+    in_passes = model.standard_errors(x, 8)
+    assert in_memory.n_passes == 0 < in_passes.n_passes <= 5
+    for name in ("weights", "means", "covariances"):
+        assert_allclose(getattr(in_passes, name), getattr(in_memory, name), rtol=0.05)
+
+
+def test_only_what_was_fixed_has_no_error():
+    x = blobs(2, [[0, 0], [5, 1]], 100)[0]
+    errors = GaussianMixture(2, means_init=[[0, 0], [5, 1]], fixed=[0]).fit(x).standard_errors(x, 5)
+    assert not errors.means[0].any()
+    assert errors.means[1].all()
+    assert errors.covariances.all()
+    assert errors.weights.all()
