@@ -132,7 +132,7 @@ def _survey(source: Source, settings: Settings, passes: Passes) -> Survey:
     features, shapes = source.features, settings.shapes(len(source.features))
     size, start = effort.sample_size(settings, len(features)), settings.start.features if settings.start else None
     share, weighted = first_share(source, settings, size), is_weighted(source, settings)
-    surveyor = Surveyor(features, shapes[0], settings.seed, size, share, weighted)
+    surveyor = Surveyor(features, shapes[0], settings.seed, size, share, weighted, settings.prior_form)
     survey = conclude(passes.read(surveyor, "survey"), features, start)
     if len(survey.sample) < min(survey.n_rows, size / 2):  # Far more rows were left out than was allowed for.
         surveyor = replace(surveyor, share=MARGIN * size / survey.n_rows)
