@@ -7,8 +7,10 @@ has the mean μ + Σw and the covariance Σ - ΣT⁻¹Σ. So w and wwᵀ - T⁻�
 import numpy as np
 
 from daskgmm.errors import InputError
+from daskgmm.kernels.arguments import AMBIGUITY, Candidates
+from daskgmm.kernels.candidates import all_components
 from daskgmm.kernels.deconvolving import LANES, Buffers, Measured, Outputs, Parameters, sweep_measured
-from daskgmm.kernels.result import Expectation, Wanted, weighted_total
+from daskgmm.kernels.result import Expectation, Ranking, Wanted, weighted_total
 from daskgmm.kernels.scratch import aligned_zeros
 from daskgmm.model.block import Block
 from daskgmm.model.covariances import Diagonal
@@ -18,24 +20,29 @@ from daskgmm.model.statistics import Statistics
 _FLOAT64 = np.dtype(np.float64)
 
 
-def sweep_errors(block: Block, mixture: Mixture, wanted: Wanted) -> Expectation:
+def sweep_errors(block: Block, mixture: Mixture, wanted: Wanted, candidates: Candidates | None = None) -> Expectation:
     """In float64, gaps included. `filled` has each row's expected true value."""
     (count, size), n_rows = mixture.means.shape, len(block)
     cells = (size + 1) * (size + 2) // 2
+    ranking = Ranking.blank(n_rows * bool(wanted.ranks), wanted.ranks)
     outputs = Outputs(
         np.empty(n_rows),
         np.empty(n_rows * wanted.components, np.int32),
-        np.empty((n_rows * wanted.probabilities, count)),
+        np.zeros((n_rows * wanted.probabilities, count)),
         np.empty((n_rows * wanted.filled, size)),
         _along_lanes(count * wanted.statistics, cells),
-        np.zeros(1),
+        *ranking,
+        np.zeros(4),
         wanted.log_joint,
     )
-    shapes = ([cells], [size], [size + 1], [size + 1], [count], [size], [count, cells])
+    shapes = ([cells], [size], [size + 1], [size + 1], [count], [5], [count, cells])
     buffers = Buffers(*(_along_lanes(*shape) for shape in shapes))
-    sweep_measured(_measured(block, mixture), _parameters(mixture), buffers, outputs)
+    sweep_measured(
+        _measured(block, mixture), candidates or all_components(n_rows, count), _parameters(mixture), buffers, outputs
+    )
 
-    result = Expectation(outputs.scores, weighted_total(outputs.scores, block.weights), float(outputs.ambiguity[0]))
+    result = Expectation(outputs.scores, weighted_total(outputs.scores, block.weights), outputs.totals[AMBIGUITY])
+    result.ranking = ranking if wanted.ranks else None
     result.components = outputs.components if wanted.components else None
     result.probabilities = outputs.probabilities if wanted.probabilities else None
     result.filled = outputs.filled if wanted.filled else None

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from daskgmm.kernels.arguments import BEST, SCALE, SCORE, WEIGHT, Candidates, Tile
 from daskgmm.kernels.jit import kernel, stage
+from daskgmm.kernels.shares import mask_labels, normalise, rank
 from daskgmm.kernels.simd import (
     REGISTER_BYTES,
     SPAN,
-    add_total,
     at,
     bits_above,
-    exp,
     load,
     log,
     splat,
@@ -54,7 +54,7 @@ class Buffers(NamedTuple):
     column: ndarray  # (D + 1,): the pivot's
     scaled: ndarray  # (D + 1,): that over the pivot
     shares: ndarray  # (K,): log-densities, and then responsibilities
-    values: ndarray  # (D,): for what is read or written a lane at a time
+    per_row: ndarray  # (5,), as in the tile kernel
     swept: ndarray  # (K, cells)
 
 
@@ -66,8 +66,10 @@ class Outputs(NamedTuple):
     probabilities: ndarray  # (n, K)
     filled: ndarray  # (n, D)
     sums: ndarray  # (K, cells, LANES): Σr·(wwᵀ - T⁻¹), bordered by Σr·w, with Σr in the corner
-    ambiguity: ndarray  # (1,)
-    log_joint: bool
+    ranked: ndarray  # (n, ranks)
+    log_odds: ndarray  # (n, ranks)
+    totals: ndarray  # (4,), as in the tile kernel
+    only_best: bool  # any `probabilities` are log-joint densities
 
 
 @stage
@@ -78,10 +80,11 @@ def _cell(i: int, j: int) -> int:
 
 @stage
 def _load(data: Measured, start: int, length: int, buffers: Buffers) -> None:
-    """Lanes past the end repeat the last row."""
+    """Lanes past the end repeat the last row, with no weight."""
     size = len(buffers.seen)
     for lane in range(LANES):
         row = start + min(lane, length - 1)
+        store(at(data.weights, row) if lane < length else 0.0, buffers.per_row, WEIGHT, lane)
         for i in range(size):
             value = at(data.rows, row, i)
             store(0.0 if np.isnan(value) else 1.0, buffers.seen, i, lane)
@@ -130,73 +133,53 @@ def _sweep(parameters: Parameters, k: int, buffers: Buffers) -> None:
 
 
 @stage
-def _normalise(data: Measured, start: int, length: int, buffers: Buffers, outputs: Outputs) -> None:
+def _share_out(data: Measured, owners: ndarray, tile: Tile, buffers: Buffers, outputs: Outputs) -> None:
     """Writes each row's results, and leaves its responsibilities, which are 0 if it is unscored."""
-    shares, spare = buffers.shares, buffers.column
-    top, best, observed = load(shares, 0, 0), splat(shares, 0), splat(shares, 0)
-    for k in range(1, len(shares)):
-        value = load(shares, k, 0)
-        best, top = where_above(value, top, k, best), where_above(value, top, value, top)
-    if outputs.log_joint:
-        _write(shares, start, length, outputs.probabilities)
+    shares, per_row, start = buffers.shares, buffers.per_row, tile.start
+    if len(data.labels):
+        mask_labels(data.labels[start : start + tile.length], owners, tile.components, shares)
+    observed = splat(shares, 0)
     for i in range(len(buffers.seen)):
         observed += load(buffers.seen, i, 0)
-    total = splat(shares, 0)
-    for k in range(len(shares)):
-        value = exp(load(shares, k, 0) - top)
-        store(value, shares, k, 0)
-        total += value
-    spread = log(total)
-    score = where_above(observed, 0, where_above(top, -np.inf, top + spread, np.nan), np.nan)
-    inverse = 1 / total
-    for k in range(len(shares)):
-        store(where_above(score, -np.inf, load(shares, k, 0) * inverse, 0), shares, k, 0)
-    if not outputs.log_joint:
-        _write(shares, start, length, outputs.probabilities)
-    store(score, spare, 0, 0)
-    store(best, spare, 1, 0)
-    for lane in range(length):
-        store(at(spare, 0, lane), outputs.scores, start + lane)
+    for k in tile.components:
+        store(where_above(observed, 0, load(shares, k, 0), np.nan), shares, k, 0)
+    if len(outputs.ranked):
+        rank(shares, per_row, tile, outputs.ranked, outputs.log_odds)
+    normalise(shares, per_row, tile, -np.inf, -np.inf, 0.0, outputs.only_best, outputs.totals)
+    for k in tile.components[: 0 if outputs.only_best else len(tile.components)]:
+        scale = load(per_row, SCALE, 0)
+        store(where_above(scale, 0, load(shares, k, 0) * scale, 0), shares, k, 0)
+    for lane in range(tile.length):
+        store(at(per_row, SCORE, lane), outputs.scores, start + lane)
         if len(outputs.components):
-            store(np.int32(at(spare, 1, lane)), outputs.components, start + lane)
-    add_total(where_above(score, -np.inf, _weights(data, start, length, spare) * spread, 0), outputs.ambiguity, 0)
+            store(np.int32(at(per_row, BEST, lane)), outputs.components, start + lane)
+        if len(outputs.probabilities):
+            for k in tile.components:
+                store(at(shares, k, lane), outputs.probabilities, start + lane, k)
 
 
 @stage
-def _weights(data: Measured, start: int, length: int, spare: ndarray) -> ndarray:
-    for lane in range(LANES):
-        store(at(data.weights, start + lane) if lane < length else 0.0, spare, 0, lane)
-    return load(spare, 0, 0)
-
-
-@stage
-def _write(values: ndarray, start: int, length: int, target: ndarray) -> None:
-    for lane in range(length if len(target) else 0):
-        for i in range(len(values)):
-            store(at(values, i, lane), target, start + lane, i)
-
-
-@stage
-def _denoise(parameters: Parameters, buffers: Buffers) -> None:
-    """Leaves Σr·(μ + Σw) in `values`."""
+def _denoise(parameters: Parameters, tile: Tile, buffers: Buffers, filled: ndarray) -> None:
+    """Writes Σr·(μ + Σw)."""
     size = len(buffers.seen)
     for i in range(size):
-        total = splat(buffers.values, 0)
-        for k in range(len(buffers.shares)):
-            value = splat(buffers.values, -at(parameters.bordered, k, _cell(size, i)))
+        total = splat(buffers.column, 0)
+        for k in tile.components:
+            value = splat(buffers.column, -at(parameters.bordered, k, _cell(size, i)))
             for j in range(size):
                 value += at(parameters.bordered, k, _cell(i, j)) * load(buffers.swept, k, _cell(size, j), 0)
             total += load(buffers.shares, k, 0) * value
-        store(total, buffers.values, i, 0)
+        store(total, buffers.column, 0, 0)
+        for lane in range(tile.length):
+            store(at(buffers.column, 0, lane), filled, tile.start + lane, i)
 
 
 @stage
-def _accumulate(data: Measured, start: int, length: int, buffers: Buffers, sums: ndarray) -> None:
+def _accumulate(tile: Tile, buffers: Buffers, sums: ndarray) -> None:
     swept, size = buffers.swept, len(buffers.seen)
     border = _cell(size, 0)
-    weights = _weights(data, start, length, buffers.column)
-    for k in range(len(sums)):
-        share = load(buffers.shares, k, 0) * weights
+    for k in tile.components:
+        share = load(buffers.shares, k, 0) * load(buffers.per_row, WEIGHT, 0)
         if not bits_above(share, 0):
             continue
         cell = 0
@@ -211,19 +194,19 @@ def _accumulate(data: Measured, start: int, length: int, buffers: Buffers, sums:
 
 
 @kernel
-def sweep_measured(data: Measured, parameters: Parameters, buffers: Buffers, outputs: Outputs) -> None:
-    for start in range(0, len(data.rows), LANES):
-        length = min(LANES, len(data.rows) - start)
-        _load(data, start, length, buffers)
-        for k in range(len(buffers.shares)):
-            _sweep(parameters, k, buffers)
-        for lane in range(length if len(data.labels) else 0):
-            label = at(data.labels, start + lane)
-            for k in range(len(buffers.shares)):
-                if label >= 0 and label != at(parameters.owners, k):
-                    store(-np.inf, buffers.shares, k, lane)
-        _normalise(data, start, length, buffers, outputs)
-        if len(outputs.filled):
-            _denoise(parameters, buffers)
-            _write(buffers.values, start, length, outputs.filled)
-        _accumulate(data, start, length, buffers, outputs.sums)
+def sweep_measured(
+    data: Measured, candidates: Candidates, parameters: Parameters, buffers: Buffers, outputs: Outputs
+) -> None:
+    for group in range(len(candidates.row_bounds) - 1):
+        components = candidates.components[at(candidates.list_bounds, group) : at(candidates.list_bounds, group + 1)]
+        end = at(candidates.row_bounds, group + 1)
+        for start in range(at(candidates.row_bounds, group), end, LANES):
+            tile = Tile(start, min(LANES, end - start), LANES, np.intp(0), np.intp(0), 1, False, components)
+            _load(data, start, tile.length, buffers)
+            for k in components:
+                _sweep(parameters, k, buffers)
+            _share_out(data, parameters.owners, tile, buffers, outputs)
+            if len(outputs.filled):
+                _denoise(parameters, tile, buffers, outputs.filled)
+            if len(outputs.sums):
+                _accumulate(tile, buffers, outputs.sums)

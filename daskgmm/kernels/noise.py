@@ -1,4 +1,4 @@
-"""The noise component, around a sweep that knows nothing of it. Only the tile kernel has it built in."""
+"""The noise component, around a sweep that knows nothing of it. The sweep of complete rows has it built in."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -32,7 +32,7 @@ def beside_noise(sweep: Sweep, block: Block, mixture: Mixture, wanted: Wanted) -
 
     weights = block.row_weights
     ambiguity = -weights @ np.log(np.where(observed, np.maximum(best, lost), 1))
-    whole = Expectation(scores, weighted_total(scores, weights), float(ambiguity))
+    whole = Expectation(scores, weighted_total(scores, weights), float(ambiguity), ranking=result.ranking)
     whole.probabilities = probabilities if wanted.probabilities else None
     if result.components is not None:
         whole.components = np.where(lost > best, np.int32(NOISE), result.components)

@@ -83,15 +83,17 @@ class Mixture:
         return self.weights if self.noise is None else self.weights * (1 - self.noise.weight)
 
     @property
-    def all_shares(self) -> np.ndarray:
-        """The shares, and then that of any noise."""
-        return self.weights if self.noise is None else np.append(self.shares, self.noise.weight)
+    def noise_log_odds(self) -> np.ndarray:
+        """(1,), or (0,) with no noise."""
+        weights = np.array([self.noise.weight] if self.noise else [])
+        return np.log(weights / (1 - weights))
 
-    def with_shares(self, all_shares: np.ndarray) -> Self:
-        """They need not sum to 1."""
-        weights = all_shares[: self.n_components]
-        noise = self.noise and replace(self.noise, weight=float(all_shares[-1] / all_shares.sum()))
-        return replace(self, weights=weights / weights.sum(), noise=noise)
+    def with_noise_log_odds(self, log_odds: np.ndarray) -> Self:
+        """They move by at most 1, so that an extrapolation cannot starve the noise or the Gaussians."""
+        if self.noise is None:
+            return self
+        odds = np.exp(np.clip(log_odds, self.noise_log_odds - 1, self.noise_log_odds + 1)[0])
+        return replace(self, noise=replace(self.noise, weight=float(odds / (1 + odds))))
 
     @property
     def proportions(self) -> np.ndarray:
@@ -160,7 +162,7 @@ class Mixture:
 
     def choose(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """(count,) random components, some of which may be NOISE."""
-        chances = self.proportions if self.noise is None else self.all_shares
+        chances = self.proportions if self.noise is None else np.append(self.shares, self.noise.weight)
         components = rng.choice(len(chances), count, p=chances).astype(np.int32)
         return np.where(components == self.n_components, np.int32(NOISE), components)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from daskgmm.fitting import effort
 from daskgmm.fitting.init.first import first_tracks
-from daskgmm.fitting.init.ladder import best_rungs
+from daskgmm.fitting.init.ladder import chosen_candidates
 from daskgmm.fitting.init.search import Search
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.settings import Shape
@@ -25,8 +25,8 @@ def sparse_tracks(
     settings = problem.settings
     if near is not None or shape.n_components == 1 or not settings.searches or settings.algorithm == "em":
         return first_tracks(shape, problem, n_candidates, near)
-    needed = best_rungs([shape], problem)[shape].mixture
-    if needed.n_components == shape.n_components:
+    needed = next((candidate.near for candidate in chosen_candidates([shape], problem)), None)
+    if needed is None or needed.n_components == shape.n_components:
         return first_tracks(shape, problem, n_candidates, needed)
     search = Search(problem.training, problem, problem.rng())
     needed = search.settle(needed, effort.LONG_RUN).mixture
