@@ -17,6 +17,7 @@ from daskgmm.fitting.em.tracks import run_tracks
 from daskgmm.fitting.events import Event, Listener, Notice, PhaseStarted, StateReached
 from daskgmm.fitting.init.first import collapse_error, first_tracks
 from daskgmm.fitting.init.ladder import Candidate, chosen_candidates, given_candidates
+from daskgmm.fitting.init.sparse import sparse_tracks
 from daskgmm.fitting.memory import fit_footprint
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.problem import Problem
@@ -110,7 +111,7 @@ def _iterate(state: FitState, problem: Problem, passes: Passes, emit: Listener |
 def refuse_early(source: Source, settings: Settings) -> None:
     """What can be told without reading the data."""
     require_device(settings.device)
-    settings.shapes(len(source.features))  # It refuses too many factors.
+    settings.check(source)
     if source.labelled and (settings.selects or not settings.searches):
         raise InputError("With labels, give one number of components a class, one covariance type and no start.")
     if source.options.groups is not None and not source.labelled:
@@ -176,6 +177,7 @@ def _begin(n_contending: int, candidate: Candidate, problem: Problem) -> tuple[l
     if near is not None and not contends:
         return [Track((near,), status=DROPPED)], []
     try:
-        return first_tracks(shape, problem, n_contending, near)
+        make = first_tracks if problem.settings.variational is None else sparse_tracks
+        return make(shape, problem, n_contending, near)
     except SingularCovariance:
         return [], [f"K = {shape.n_components} with {shape.family.name} covariance collapsed, and was left out."]

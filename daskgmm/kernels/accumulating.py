@@ -3,7 +3,19 @@
 import numpy as np
 from numpy import ndarray
 
-from daskgmm.kernels.arguments import DENSE, FACTORS, SCALE, WEIGHT, WHITENED, Batch, Results, Scratch, Terms, Tile
+from daskgmm.kernels.arguments import (
+    DENSE,
+    FACTORS,
+    NOT_NOISE,
+    SCALE,
+    WEIGHT,
+    WHITENED,
+    Batch,
+    Results,
+    Scratch,
+    Terms,
+    Tile,
+)
 from daskgmm.kernels.jit import stage
 from daskgmm.kernels.loading import fill_gaps, transpose
 from daskgmm.kernels.moments import (
@@ -80,5 +92,7 @@ def accumulate(
             fill_gaps(batch, tile, at(components, 0), scratch.rows, False)
             _add_listed_rows(components, terms, scratch, rows, results)
     if terms.form == WHITENED:
+        for t in range(0, width if terms.background > -np.inf else 0, SPAN * lanes(shares)):
+            store(load(per_row, WEIGHT, t) * load(per_row, NOT_NOISE, t), per_row, WEIGHT, t)
         row, top, sums, products = np.intp(WEIGHT), np.intp(0), results.sums, results.products
         moments_by_blocks(columns, per_row, width, centre, row, top, n_features, sums, products, scratch.weighted)

@@ -39,6 +39,7 @@ class Terms(NamedTuple):
     negligible: ndarray  # (K,), responsibilities too small to change any sum
     owners: ndarray  # (K,)
     level: float
+    background: float  # a noise component's log-density, less `level`; -inf if there is none
     lowest: float  # a row that scores no higher is left unscored, for more precision to deal with
     form: int
     n_features: int
@@ -60,7 +61,7 @@ class Scratch(NamedTuple):
     whitened: ndarray  # (rank padded, tile)
     factors: ndarray  # (K, factors padded, tile)
     shares: ndarray  # (K, tile): log-densities, then their exponentials, then weighted responsibilities
-    per_row: ndarray  # (4, tile), indexed by the names below
+    per_row: ndarray  # (5, tile), indexed by the names below
     weighted: ndarray  # (4, tile)
     rows: ndarray  # (tile, D padded)
     listed_centred: ndarray  # (tile, D padded)
@@ -69,12 +70,12 @@ class Scratch(NamedTuple):
     lengths: ndarray  # (K,), of those lists
 
 
-WEIGHT, SCALE, SCORE, BEST = 0, 1, 2, 3
+WEIGHT, SCALE, SCORE, BEST, NOT_NOISE = 0, 1, 2, 3, 4
 
 
 class Results(NamedTuple):
     scores: ndarray  # (n,), NaN where unscored
-    totals: ndarray  # (3,), indexed by the names below
+    totals: ndarray  # (4,), indexed by the names below
     components: ndarray  # (n,)
     probabilities: ndarray  # (n, K)
     ranked: ndarray  # (n, ranks), the likeliest components
@@ -87,7 +88,7 @@ class Results(NamedTuple):
     only_best: bool  # nothing is exponentiated, so any `probabilities` are log-joint densities
 
 
-LIKELIHOOD, AMBIGUITY, UNSCORED = 0, 1, 2
+LIKELIHOOD, AMBIGUITY, UNSCORED, NOISE_MASS = 0, 1, 2, 3
 
 
 class Tile(NamedTuple):

@@ -63,6 +63,10 @@ def _list(
     return group + 1
 
 
+def all_components(n_rows: int, n_components: int) -> Candidates:
+    return Candidates(np.array([0, n_rows]), np.array([0, n_components]), np.arange(n_components))
+
+
 def own_lists(row_bounds: ndarray, each: int) -> Candidates:
     """Group g evaluates the g-th `each` components alone."""
     return Candidates(row_bounds, each * np.arange(len(row_bounds)), np.arange(each * (len(row_bounds) - 1)))
@@ -92,12 +96,13 @@ def unions(candidates: Candidates, rows: ndarray) -> Iterator[tuple[ndarray, nda
 def renumber(part: Expectation, components: ndarray, whole: Statistics | None) -> None:
     """Make the E-step of some `components` one of the whole mixture. Its statistics are moved into `whole`."""
     if part.components is not None:
-        part.components = components[part.components]
+        part.components = np.where(part.components < 0, part.components, components[part.components])
     if part.ranking is not None:
         part.ranking = part.ranking._replace(components=components[part.ranking.components])
     if part.statistics is not None and whole is not None:
         own = part.statistics.about(whole.anchor[components])
         whole.mass[components] += own.mass
+        whole.noise += own.noise
         whole.first[components] += own.first
         whole.second[components if len(whole.second) == len(whole.mass) else slice(None)] += own.second
         if whole.latent is not None:

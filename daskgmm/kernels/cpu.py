@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 from daskgmm.kernels.arguments import DENSE, WHITENED, Batch, Candidates, Results
+from daskgmm.kernels.candidates import all_components
 from daskgmm.kernels.result import Expectation, Ranking, Wanted
 from daskgmm.kernels.scratch import scratch_for
 from daskgmm.kernels.terms import NO_CODES, Prepared, prepare
@@ -86,7 +87,7 @@ def sweep(
     ranking = Ranking.blank(len(rows), wanted.ranks) if wanted.ranks else _NO_RANKING
     results = Results(
         np.empty(len(rows)),
-        np.zeros(3),
+        np.zeros(4),
         np.empty(len(rows), np.int32) if wanted.components else NO_CODES,
         np.empty((len(rows), n_components), dtype) if wanted.probabilities else none,
         *ranking,
@@ -94,19 +95,18 @@ def sweep(
         *products,
         wanted.log_joint or not (wanted.densities or wanted.probabilities or wanted.statistics),
     )
-    candidates = candidates or Candidates(
-        np.array([0, len(rows)]), np.array([0, n_components]), np.arange(n_components)
-    )
+    candidates = candidates or all_components(len(rows), n_components)
     arguments = (batch, candidates, terms, projection, scratch_for(layout, n_components, dtype), results)
     _entry_point(arguments)(*arguments)
 
-    likelihood, ambiguity, unscored = results.totals.tolist()
+    likelihood, ambiguity, unscored, noise = results.totals.tolist()
     result = Expectation(results.scores, unit * likelihood, unit * ambiguity, all_scored=not unscored)
     result.components = results.components if wanted.components else None
     result.probabilities = results.probabilities if wanted.probabilities else None
     result.ranking = ranking if wanted.ranks else None
     if wanted.statistics:
         statistics = _statistics(results, prepared, mixture)
+        statistics.noise = noise
         result.statistics = statistics if unit == 1 else statistics * unit
         if peak_errors is not None:
             result.log_likelihood += float(result.statistics.mass @ peak_errors)

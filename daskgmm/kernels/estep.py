@@ -1,6 +1,7 @@
 """The one E-step. Complete rows take the fastest sweep; those it leaves unscored are redone in float64, gaps filled."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from daskgmm.errors import InputError
 from daskgmm.kernels.arguments import Candidates
 from daskgmm.kernels.candidates import renumber, unions
 from daskgmm.kernels.cpu import sweep
+from daskgmm.kernels.deconvolution import sweep_errors
 from daskgmm.kernels.gaps import sweep_gaps
+from daskgmm.kernels.noise import beside_noise
 from daskgmm.kernels.patterns import slabs_by_pattern
 from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.kernels.tied import whitening_once_pays
@@ -46,6 +49,10 @@ def expect(
 
     With `candidates`, rows need be evaluated only on those, and there are no `probabilities` to be had.
     """
+    if block.errors is not None:
+        return beside_noise(partial(sweep_errors, candidates=candidates), block, mixture, wanted)
+    if mixture.noise is not None and not wanted.log_joint:
+        wanted = wanted._replace(densities=True)  # Only they can be weighed against it.
     if block.rows.dtype == np.float32 and not float32_suffices(mixture):
         block = _in_float64(block)
     result = _sweep_complete(block, mixture, wanted, device, candidates)
@@ -64,7 +71,7 @@ def _in_float64(block: Block) -> Block:
 def _sweep_complete(
     block: Block, mixture: Mixture, wanted: Wanted, device: str, candidates: Candidates | None
 ) -> Expectation:
-    on_gpu = device == "cuda" and candidates is None and not (wanted.ranks or mixture.n_factors)
+    on_gpu = device == "cuda" and candidates is None and not (wanted.ranks or mixture.n_factors or mixture.noise)
     if on_gpu and block.rows.dtype == np.float32 and len(block):
         from daskgmm.kernels.gpu.sweep import sweep as sweep_on_gpu
 
@@ -90,7 +97,7 @@ def _redo(
     observed = count_gaps(missing) < mixture.n_features
     hopeless = [unscored[~observed]]
     if result.filled is not None:
-        result.filled[hopeless[0]] = mixture.weights @ mixture.means
+        result.filled[hopeless[0]] = mixture.mean
     unscored = unscored[observed]
     for slab in slabs_by_pattern(missing[observed], mixture) if len(unscored) else ():
         where = unscored[slab]
@@ -98,7 +105,7 @@ def _redo(
         if np.isinf(rows.rows).any():
             raise InputError("the data holds infinity: replace it with NaN, or pass it as a missing value")
         with np.errstate(invalid="ignore", over="ignore"):
-            part = sweep_gaps(rows, mixture, wanted)
+            part = beside_noise(sweep_gaps, rows, mixture, wanted)
         overflowed = np.isnan(part.scores)
         part.scores[overflowed] = -np.inf
         if components is not None:

@@ -61,7 +61,7 @@ def scratch_for(layout: Layout, n_components: int, dtype: np.dtype) -> Scratch:
             whitened=along_rows(layout.whitened_features),
             factors=along_rows(n_components, layout.padded_factors),
             shares=along_rows(n_components),
-            per_row=along_rows(4),
+            per_row=along_rows(5),
             weighted=along_rows(4),
             rows=along_features(tile),
             listed_centred=along_features(tile),

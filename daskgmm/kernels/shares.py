@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from daskgmm.kernels.arguments import AMBIGUITY, BEST, SCALE, SCORE, WEIGHT, Tile
+from daskgmm.kernels.arguments import AMBIGUITY, BEST, NOISE_MASS, NOT_NOISE, SCALE, SCORE, WEIGHT, Tile
 from daskgmm.kernels.jit import stage
 from daskgmm.kernels.simd import (
     SPAN,
@@ -20,6 +20,7 @@ from daskgmm.kernels.simd import (
     store,
     where_above,
 )
+from daskgmm.model.noise import NOISE
 
 
 @stage
@@ -60,16 +61,29 @@ def rank(shares: ndarray, per_row: ndarray, tile: Tile, ranked: ndarray, log_odd
 
 @stage
 def normalise(
-    shares: ndarray, per_row: ndarray, tile: Tile, lowest: float, least: float, only_best: bool, totals: ndarray
+    shares: ndarray,
+    per_row: ndarray,
+    tile: Tile,
+    background: float,
+    lowest: float,
+    least: float,
+    only_best: bool,
+    totals: ndarray,
 ) -> int:
     """Exponentiate about each row's maximum, unless that is all that matters. Returns the lanes that went unscored."""
     unscored, ambiguous, first = tile.width, splat(shares, 0), at(tile.components, 0)
+    noisy, noise_mass = background > -np.inf and not only_best, splat(shares, 0)
     for t in range(0, tile.width, SPAN * lanes(shares)):
         top, best = load(shares, first, t), splat(shares, first)
         for k in tile.components[1:]:
             value = load(shares, k, t)
             best, top = where_above(value, top, k, best), where_above(value, top, value, top)
-        total, score = splat(shares, 0), top
+        total = noise = splat(shares, 0)
+        if noisy:
+            height = where_above(top, lowest, background, -np.inf)  # Noise must not hide a gap or an overflow.
+            best, top = where_above(height, top, NOISE, best), where_above(height, top, height, top)
+            noise = exp(height - top)
+        score = top
         if not only_best:
             for k in tile.components:
                 value = exp(load(shares, k, t) - top)
@@ -77,6 +91,11 @@ def normalise(
                 if least:
                     value = where_above(value, least, value, 0)
                 store(value, shares, k, t)
+            if noisy:
+                inverse = 1 / (total + noise)
+                store(where_above(inverse, 0, total * inverse, 0), per_row, NOT_NOISE, t)
+                total += noise
+                noise_mass += where_above(total, 0, load(per_row, WEIGHT, t) * noise * inverse, 0)
             spread = log(total)
             score += spread
             ambiguous += where_above(score, lowest, load(per_row, WEIGHT, t) * spread, 0)
@@ -85,6 +104,7 @@ def normalise(
         store(where_above(score, lowest, score, np.nan), per_row, SCORE, t)
         store(best, per_row, BEST, t)
     add_total(ambiguous, totals, AMBIGUITY)
+    add_total(noise_mass, totals, NOISE_MASS)
     return unscored
 
 

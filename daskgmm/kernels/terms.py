@@ -57,9 +57,19 @@ def prepare(mixture: Mixture, dtype: np.dtype, whitening: Whitening | None = Non
         rounded_peaks = peaks.astype(dtype)
         peak_errors = peaks - rounded_peaks
     # All that is skipped adds up to less than one rounding of the component's mass.
-    negligible = mixture.weights * _ROUNDING[dtype.itemsize]
+    negligible = mixture.shares * _ROUNDING[dtype.itemsize]
     owners = NO_CODES if mixture.owners is None else mixture.owners.astype(np.int32)
-    scalars = (level, _LOWEST_SCORE[dtype.itemsize], form, n_features, rank, layout.most_by_rows, layout.listed_share)
+    background = -np.inf if mixture.noise is None else mixture.noise.log_height - level
+    scalars = (
+        level,
+        background,
+        _LOWEST_SCORE[dtype.itemsize],
+        form,
+        n_features,
+        rank,
+        layout.most_by_rows,
+        layout.listed_share,
+    )
     terms = Terms(anchors, means, whiteners, biases, rounded_peaks, negligible, owners, *scalars)
     return Prepared(terms, projection, layout, anchor, peak_errors)
 

@@ -111,7 +111,7 @@ def _sweep_tile(
         mask_labels(batch.labels[start:stop], terms.owners, tile.components, shares)
     if len(results.ranked):
         rank(shares, per_row, tile, results.ranked, results.log_odds)
-    if normalise(shares, per_row, tile, terms.lowest, least, results.only_best, results.totals):
+    if normalise(shares, per_row, tile, terms.background, terms.lowest, least, results.only_best, results.totals):
         _set_aside_unscored(scratch, tile, terms.n_features, results.totals)
     _write_rows(scratch, tile, terms.level, results)
     if len(results.mass):

@@ -50,6 +50,7 @@ class Anderson:
         entry_root = np.ones(1) if start.family.tied else root
         units = [1 / root, np.sqrt(start.variances) / root[:, None]]
         units += [(unit.T / entry_root).T for unit in start.covariance.units()]
+        units.append(2 * np.cosh(start.noise_log_odds / 2))
         self._units = np.concatenate(
             [np.broadcast_to(u, a.shape).ravel() for u, a in zip(units, _arrays(start), strict=True)]
         )
@@ -94,7 +95,7 @@ def stretched(start: Mixture, end: Mixture, factor: float, objective: Objective)
 
 
 def _arrays(mixture: Mixture) -> tuple[np.ndarray, ...]:
-    return np.log(mixture.weights), mixture.means, *fields_of(mixture.covariance)
+    return np.log(mixture.weights), mixture.means, *fields_of(mixture.covariance), mixture.noise_log_odds
 
 
 def _flattened(mixture: Mixture) -> np.ndarray:
@@ -108,11 +109,11 @@ def _moved(mixture: Mixture, change: np.ndarray, objective: Objective, sparing: 
     changes = [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
     def moving(chosen: np.ndarray) -> Mixture:
-        log_weights, means, *spread = (
+        log_weights, means, *spread, noise = (
             array + (change.T * (chosen if len(array) == len(chosen) else chosen.all())).T
             for array, change in zip(arrays, changes, strict=True)
         )
-        moved = replace(mixture, means=means, covariance=type(mixture.covariance)(*spread))
+        moved = replace(mixture, means=means, covariance=type(mixture.covariance)(*spread)).with_noise_log_odds(noise)
         return objective.project(moved.with_weights(np.exp(log_weights))).factorised()
 
     safe = np.abs(changes[0]) < 1

@@ -152,6 +152,7 @@ class _Ladder:
         n_rows = problem.criterion_rows
         # The merit is the likelihood of fresh rows. Fitting more rows lessens the error, and adds their overfitting.
         score = found.merit + n_parameters / 2 * (1 / rows.effective_rows + 1 / problem.effective_rows)
+        score -= problem.objective.penalty(mixture)  # The criteria are of the likelihood alone.
         name = problem.settings.criterion
         ambiguity = rows.expect(mixture, Wanted()).ambiguity / rows.weight if name == "icl" else 0
         criteria = information_criteria(0, ambiguity, n_parameters, n_rows)

@@ -56,6 +56,7 @@ class Search:
 
     def settle(self, mixture: Mixture, iterations: int, ranking: Ranking | None = None) -> Found:
         objective = self.problem.objective
+        mixture = objective.project(mixture)  # Splits and merges leave the constraints, and EM would lose by returning.
         e_step = Shortlist(self.rows, mixture, ranking)
         run = run_em(e_step, e_step(mixture), objective, iterations, self.resolution(mixture))
         if run.status == TROUBLE:
