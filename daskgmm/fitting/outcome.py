@@ -67,9 +67,12 @@ class Outcome:
             "history": [problem.in_user_units(score) for score in track.history],
             "shrinkage": dict(zip(("pooling", "decorrelation"), problem.shrinkage, strict=True)),
         }
+        if problem.settings.fixed and problem.settings.start:
+            facts["start_gave"] = list(problem.settings.start.fixable)
+            facts["n_parameters"] = problem.objective.n_parameters(self.mixture)
         if survey.classes:
             facts["held_out"] = {name: value for name, value in self.state.validation.items() if name != "confusion"}
-        tables = calibrate(self.mixture, self._training())
+        tables = calibrate(self.mixture.gaussians, self._training())
         return FittedModel(self.mixture, survey.features, survey.classes, tables, facts)
 
     def _training(self) -> Training:
@@ -134,10 +137,12 @@ class Outcome:
             "sample_rows": len(survey.sample),
             "warnings": self.warnings,
             "notices": list(self.source.notices),
-            "criterion": self.problem.settings.criterion,
+            "criterion": self.problem.settings.ranking,
             "candidates": self.candidates,
             "k_stopped_by": why_no_more(self.state.tracks, self.problem),
         }
+        if mixture.noise is not None:
+            summary["noise_weight"] = mixture.noise.weight
         if survey.classes:
             summary |= {
                 "classes": list(survey.classes),

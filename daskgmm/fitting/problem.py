@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,10 +11,15 @@ from daskgmm.fitting.init.starts import Starter
 from daskgmm.fitting.rows import Rows
 from daskgmm.fitting.settings import Settings, Shape
 from daskgmm.fitting.survey.floor import ColumnScales, column_scales
+from daskgmm.fitting.survey.moments import gappy_moments
 from daskgmm.fitting.survey.sampling import held_out_rows
 from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
+from daskgmm.model.informed import Informed
+from daskgmm.model.noise import FIRST_WEIGHT, Noise
 from daskgmm.model.objective import Objective
+from daskgmm.model.priors import DataMoments
+from daskgmm.model.variational import Variational
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +57,30 @@ class Problem:
     @cached_property
     def objective(self) -> Objective:
         """The same for every candidate."""
-        if self.settings.reg_covar is not None:
-            return Objective(self.effective_rows, None, float(self.settings.reg_covar), *self.shrinkage)
-        return Objective(self.effective_rows, self.scales.floor, 0.0, *self.shrinkage)
+        settings = self.settings
+        floor = self.scales.floor if settings.reg_covar is None else None
+        shared: Any = (self.effective_rows, floor, float(settings.reg_covar or 0), *self.shrinkage, self._noise())
+        if bayesian := settings.variational:
+            return Variational(*shared, prior=bayesian.prior, data=self._moments(), bayesian=bayesian)
+        if settings.prior or settings.fixed:
+            data = self._moments() if settings.prior else None
+            return Informed(*shared, prior=settings.prior, data=data, fixed=settings.held)
+        return Objective(*shared)
+
+    def _noise(self) -> Noise | None:
+        noise, start = self.settings.noise, self.settings.start
+        if not noise:
+            return None
+        density = None if isinstance(noise, bool | np.bool_) else float(noise)
+        weight = (start and start.noise_weight) or FIRST_WEIGHT
+        return Noise.around(self.survey.low, self.survey.high, self.scales.floor, density, weight)
+
+    def _moments(self) -> DataMoments:
+        """Of all the rows or, if they have gaps, of the sample."""
+        family, sums = self.settings.prior_form, self.survey.class_moments
+        assert family is not None
+        sums = sums or gappy_moments(self.survey.sample, family)
+        return DataMoments.of(sums, self.effective_rows, family, self.scales.least)
 
     @cached_property
     def sample(self) -> Rows:

@@ -6,13 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskgmm.conflicts import refuse_conflicts
 from daskgmm.errors import InputError
-from daskgmm.model.covariances import Covariance, fields_of
+from daskgmm.model.covariances import Covariance, Dense, fields_of
 from daskgmm.model.families import Family, family_named
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
+from daskgmm.model.fixed import PARAMETERS, Fixed
 from daskgmm.model.mixture import Mixture
+from daskgmm.model.priors import Prior, require_above
+from daskgmm.model.variational import Bayesian
 from daskgmm.options import Option, Options
+from daskgmm.sources.source import Source
 
 MOST_COMPONENTS = 65_536
 # The bounds on a K that the fit chooses. On enough rows of real data, no criterion ever turns.
@@ -42,6 +47,13 @@ class GivenStart(NamedTuple):
     covariance: Covariance | None = None
     features: Features | None = None  # whose units the parameters are in, if they are a model's
     log_likelihood: float | None = None  # per row, before the last M-step of the fit that this one goes on from
+    noise_weight: float | None = None
+    kept: tuple[str, ...] = PARAMETERS  # those that a fixed component keeps, if they are given
+
+    @property
+    def fixable(self) -> dict[str, Any]:
+        parts = zip(PARAMETERS, self, strict=False)
+        return {name: part for name, part in parts if part is not None and name in self.kept}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +66,10 @@ class Settings(Options):
     components: tuple[int, ...] = (1,)
     covariance_types: tuple[str, ...] = ("full",)
     start: GivenStart | None = None
+    prior: Prior | None = None
+    fixed: tuple[str | int, ...] = ()
+    variational: Bayesian | None = None
+    noise: bool | float = False  # or its density
 
     def __post_init__(self) -> None:
         if not self.covariance_types:
@@ -65,6 +81,54 @@ class Settings(Options):
         super().__post_init__()
         if self.start is not None and self.selects:
             raise InputError("A starting model has one shape. Give a single number of components and covariance type.")
+        if not isinstance(self.noise, bool | np.bool_):
+            require_above("The density of the noise", self.noise, 0)
+        refuse_conflicts(self.in_use)
+
+    @property
+    def in_use(self) -> set[str]:
+        """Its options that cannot go with some others, as `conflicts` names them."""
+        used = {
+            "a prior": self.prior is not None,
+            "variational Bayes": self.variational is not None,
+            "fixed parameters": bool(self.fixed),
+            "fixed components": any(isinstance(item, int) for item in self.fixed) and "covariances" not in self.fixed,
+            "noise": bool(self.noise),
+            "a GPU": self.device != "cpu",
+            "a criterion": self.criterion != "bic" or self.effective_rows is not None,
+            "factor covariance": "factor" in self.covariance_types,
+            "a partly shared covariance": any(family.coupled for family in self.families),
+        }
+        return {name for name, on in used.items() if on}
+
+    @property
+    def ranking(self) -> str:
+        """What candidates are compared by."""
+        return self.criterion if self.variational is None else "bound"
+
+    @property
+    def prior_form(self) -> Family | None:
+        """That of the data's covariance, if a prior is made from it."""
+        if self.prior is None and self.variational is None:
+            return None
+        return family_named("full" if any(family.form is Dense for family in self.families) else "diag")
+
+    @property
+    def held(self) -> Fixed | None:
+        if not self.fixed:
+            return None
+        given = (self.start or GivenStart()).fixable
+        return Fixed.of(self.fixed, max(self.components, default=0), *map(given.get, PARAMETERS))
+
+    def check(self, source: Source, *also: str) -> None:
+        """Refuse what does not suit this data, or what is `also` asked for."""
+        refuse_conflicts(
+            {*self.in_use, *also, *["labels"] * source.labelled, *["measurement errors"] * source.has_errors}
+        )
+        self.shapes(len(source.features))
+        if priors := self.prior or self.variational:
+            priors.check(len(source.features))
+        _ = self.held
 
     @property
     def searches(self) -> bool:
@@ -73,7 +137,12 @@ class Settings(Options):
 
     @property
     def selects(self) -> bool:
-        return len(set(self.components)) != 1 or len(set(self.covariance_types)) > 1
+        return len(set(self.components)) != 1 or len(self.families) > 1
+
+    @property
+    def families(self) -> list[Family]:
+        """Each once, under whichever of its names it was given."""
+        return list(dict.fromkeys(map(family_named, self.covariance_types)))
 
     def shapes(self, n_features: int) -> list[Shape]:
         """The candidates or, if the fit chooses K, the largest that each family may reach."""
@@ -81,8 +150,8 @@ class Settings(Options):
         if "factor" in self.covariance_types and factors > n_features:
             raise InputError(f"{factors} factors cannot come from {n_features} features. Ask for fewer factors.")
         shapes = []
-        for name in dict.fromkeys(self.covariance_types):
-            family, n_factors = family_named(name), int(factors) if name == "factor" else 0
+        for family in self.families:
+            n_factors = int(factors) if family.name == "factor" else 0
             each = family.n_parameters(2, n_features, n_factors) - family.n_parameters(1, n_features, n_factors)
             counts = sorted(set(self.components)) or [min(MOST_CHOSEN, max(_MOST_PARAMETERS // each, 2))]
             shapes += [Shape(family, int(count), n_factors) for count in counts]
@@ -94,6 +163,12 @@ class Settings(Options):
             name: value.item() if isinstance(value, np.generic) else value for name, value in vars(self).items()
         }
         described |= {"components": list(map(int, self.components)), "covariance_types": list(self.covariance_types)}
+        described |= {  # None when not in use, which is what an older checkpoint is taken to have had.
+            "prior": self.prior and self.prior.to_json(),
+            "fixed": list(self.fixed) or None,
+            "noise": described["noise"] or None,
+            "variational": self.variational and self.variational.to_json(),
+        }
         if self.start is not None:
             weights, means, covariance, *_ = self.start
             arrays = (weights, means, *(() if covariance is None else fields_of(covariance)))
@@ -101,11 +176,12 @@ class Settings(Options):
         return described
 
 
-def default_families(n_features: int, components: tuple[int, ...]) -> tuple[str, ...]:
+def default_families(n_features: int, components: tuple[int, ...], without_factors: bool = False) -> tuple[str, ...]:
     """Several are compared only when the fit also chooses K."""
     if components:
         return ("full",)
-    return ("full",) * (n_features <= _FULL_FEATURES) + ("tied", "diag", "factor") * (n_features > _NARROW_FEATURES)
+    rivals = ("tied", "diag") if without_factors else ("tied", "diag", "factor")
+    return ("full",) * (n_features <= _FULL_FEATURES) + rivals * (n_features > _NARROW_FEATURES)
 
 
 def start_from_model(
@@ -126,6 +202,8 @@ def start_from_model(
             f"The starting model has {mixture.n_components} components with covariance type {mixture.family.name}. "
             "Ask for the same, or start afresh."
         )
+    noise_weight = mixture.noise.weight if mixture.noise else None
     return replace(
-        settings, start=GivenStart(mixture.weights, mixture.means, mixture.covariance, theirs, log_likelihood)
+        settings,
+        start=GivenStart(mixture.weights, mixture.means, mixture.covariance, theirs, log_likelihood, noise_weight),
     )

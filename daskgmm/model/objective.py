@@ -8,6 +8,7 @@ import numpy as np
 from daskgmm.model.covariances import Covariance, Dense, Diagonal, LowRank, fields_of
 from daskgmm.model.families import Family
 from daskgmm.model.mixture import Mixture
+from daskgmm.model.noise import Noise
 from daskgmm.model.statistics import Statistics
 
 # A component with a smaller share of the rows has nothing to estimate from, and keeps its shape.
@@ -43,6 +44,7 @@ class Objective:
     added : put on every diagonal, as scikit-learn's `reg_covar` is.
     pooling : share of each covariance that is replaced by the pooled one.
     decorrelation : share of the pooled covariance that is replaced by its diagonal.
+    noise : a uniform component, with the weight that it starts from.
     """
 
     n_rows: float = 1.0
@@ -50,23 +52,31 @@ class Objective:
     added: float = 0.0
     pooling: float = 0.0
     decorrelation: float = 0.0
+    noise: Noise | None = None
 
     def maximize(self, statistics: Statistics, previous: Mixture) -> Mixture:
         """The M-step. `statistics` come from an E-step under `previous`, and stand for `n_rows` at any total weight."""
         family = previous.family
-        centred = statistics.centred()
-        weights = centred.mass / centred.mass.sum()
-        means = centred.anchor
-        covariance = family.estimate(centred)
-        if weights.min() < EMPTY_SHARE:
-            empty = weights < EMPTY_SHARE
-            weights = np.where(empty, EMPTY_SHARE / 2, weights)
+        sums = self._scatter(statistics, family)
+        total = statistics.mass.sum() or np.inf  # Noise may have taken every row.
+        weights = statistics.mass / total
+        means = sums.anchor
+        covariance = family.estimate(sums)
+        mass = np.maximum(sums.mass / total, EMPTY_SHARE / 2)  # A prior may have added to it.
+        if mass.min() < EMPTY_SHARE:
+            empty = mass < EMPTY_SHARE
             means = np.where(empty[:, None], previous.means, means)
             if not family.tied:
                 for array, before in zip(fields_of(covariance), fields_of(previous.covariance), strict=True):
                     array[empty] = before[empty]
+        weights = np.where(weights < EMPTY_SHARE, EMPTY_SHARE / 2, weights)
         covariance = self._clipped(self._inflated(covariance, family, weights), family)
-        return Mixture(family, weights, means, covariance, previous.owners)
+        covariance = family.couple(covariance, mass, previous.covariance)
+        noise = self.noise
+        if previous.noise is not None:
+            share = min(max(statistics.noise / statistics.total, EMPTY_SHARE), 1 - EMPTY_SHARE)
+            noise = replace(previous.noise, weight=float(share))
+        return Mixture(family, weights, means, covariance, previous.owners, noise=noise)
 
     def penalty(self, mixture: Mixture) -> float:
         """The log prior divided by `n_rows`, which is added to the mean log-likelihood."""
@@ -75,7 +85,16 @@ class Objective:
     def project(self, proposal: Mixture) -> Mixture:
         """A mixture within the constraints, near one that was extrapolated, blended or merged."""
         family = proposal.family
-        return replace(proposal, covariance=self._clipped(family.project(proposal.covariance), family))
+        if family.coupled:
+            covariance = family.couple(proposal.covariance, proposal.weights, proposal.covariance)
+        else:
+            covariance = self._clipped(family.project(proposal.covariance), family)
+        return proposal if covariance is proposal.covariance else replace(proposal, covariance=covariance)
+
+    def admit(self, start: Mixture) -> Mixture:
+        """A start from outside as a model of this kind. Unlike `project`, it leaves covariances under the floor."""
+        start = replace(start, noise=start.noise or self.noise)
+        return self.project(start) if start.family.coupled else start
 
     def n_parameters(self, mixture: Mixture) -> int:
         """Those that are free."""
@@ -94,14 +113,26 @@ class Objective:
             return self.floor
         return np.full_like(self.floor, self.floor.min())
 
+    def _scatter(self, statistics: Statistics, family: Family) -> Statistics:
+        """The sums that the covariances are estimated from, anchored at the new means."""
+        return statistics.centred()
+
     def _tilt(self, before: Point, after: Mixture) -> float:
-        """Adding to a covariance maximises no fixed function. It acts as extra scatter: this is the change in its Q."""
-        if not (self.added or self.pooling or self.decorrelation):
-            return 0.0
+        """Adding to a covariance maximises no fixed function. It acts as extra scatter: this is the change in its Q.
+
+        The floor of a coupled family acts so too, since it comes before the coupling, which it would otherwise break.
+        """
         family = after.family
-        mass = before.statistics.mass
-        raw = family.estimate(before.statistics.centred())
-        excess = fields_of(self._inflated(raw, family, mass / mass.sum()))[-1] - fields_of(raw)[-1]
+        if not (self.added or self.pooling or self.decorrelation or (family.coupled and self.floor is not None)):
+            return 0.0
+        sums = self._scatter(before.statistics, family)
+        mass = sums.mass
+        raw = family.estimate(sums)
+        widened = self._inflated(raw, family, before.statistics.mass / before.statistics.mass.sum())
+        widened = self._clipped(widened, family) if family.coupled else widened
+        if widened is raw:
+            return 0.0
+        excess = fields_of(widened)[-1] - fields_of(raw)[-1]
         extra = replace(before.statistics * 0.0, second=(excess.T * (mass.sum() if family.tied else mass)).T)
         return (before.mixture.covariance.expected_deviance(extra) - after.covariance.expected_deviance(extra)) / 2
 

@@ -44,7 +44,7 @@ class ClassMoments:
 
     def standardized(self, classes: tuple[Any, ...], scaling: Features) -> Statistics:
         sums = self._of(classes)
-        scales = scales_of(scaling)
+        scales = scaling.scales
         second = sums.second / (scales**2 if sums.second.ndim == 2 else np.outer(scales, scales))
         return Statistics(scaling.forward(sums.anchor), sums.mass, sums.first / scales, second)
 
@@ -73,6 +73,14 @@ def column_moments(block: Block) -> Statistics:
     return Statistics(anchor[:, None], mass, (weights @ centred)[:, None], (weights @ centred**2)[:, None])
 
 
+def gappy_moments(block: Block, family: Family) -> Statistics:
+    """As one component. Gaps weaken the correlations, and leave each mean and variance that of the observed values."""
+    columns = column_moments(block)
+    means, shares = columns.anchor[:, 0], np.maximum(columns.mass / block.total_weight, np.finfo(float).tiny)
+    rows = means + np.nan_to_num(block.rows - means) / np.sqrt(shares)
+    return ClassMoments.of({None: replace(block, rows=rows)}, len(means), family).sums
+
+
 def add_columns(first: Statistics, second: Statistics) -> Statistics:
     anchor = np.where(first.mass[:, None] > 0, first.anchor, second.anchor)
     return (first.about(anchor) + second).centred()
@@ -85,7 +93,3 @@ def with_standardization(features: Features, columns: Statistics) -> Features:
         column = features.names.index(name)
         transforms[name] = Transform("standardize", float(deviations[column]) or 1.0, float(columns.anchor[column, 0]))
     return replace(features, transforms=transforms)
-
-
-def scales_of(scaling: Features) -> np.ndarray:
-    return np.array([scaling.transforms[name].scale if name in scaling.transforms else 1.0 for name in scaling.names])

@@ -14,11 +14,11 @@ from daskgmm.fitting.survey.moments import (
     ClassMoments,
     add_columns,
     column_moments,
-    scales_of,
     with_standardization,
 )
 from daskgmm.fitting.survey.sampling import priorities, standing_for
 from daskgmm.model.block import Block, concatenate
+from daskgmm.model.families import Family
 from daskgmm.model.features import Features
 from daskgmm.model.overfitting import sum_of_squares
 from daskgmm.model.statistics import Statistics
@@ -43,7 +43,8 @@ class Survey:
     log_jacobian : the weighted total, which puts a log-likelihood in the user's units.
     sample : in order of priority, so that any head of it is a sample too.
     class_rows : a few rows of every class, however rare.
-    class_moments : a component a class, if every row is labelled and complete.
+    class_moments : a component a class, if every row is labelled and complete. A prior asks for them with no labels,
+        and gets one class.
     """
 
     features: Features
@@ -115,6 +116,7 @@ class Surveyor:
     size: int
     share: float
     weighted: bool = False
+    overall: Family | None = None  # in whose form to sum the moments of all the rows, for a prior
 
     def __call__(self, block: Block) -> Tally:
         rows, keys = block.rows, priorities(block, self.seed, self.weighted)
@@ -150,7 +152,9 @@ class Surveyor:
         self, block: Block, keys: np.ndarray, complete: bool
     ) -> tuple[dict[Any, Lowest], ClassMoments | None]:
         if block.labels is None:
-            return {}, None
+            if self.overall is None or not complete:
+                return {}, None
+            return {}, ClassMoments.of({None: block} if len(block) else {}, len(self.features), self.overall)
         order, counts = np.argsort(block.labels, kind="stable"), np.bincount(block.labels + 1)
         _refuse_many_classes([block.classes[code] for code in np.flatnonzero(counts[1:])])
         groups = {}
@@ -172,7 +176,7 @@ def conclude(tally: Tally, features: Features, start: Features | None) -> Survey
         features = (
             replace(features, transforms=start.transforms) if start else with_standardization(features, tally.columns)
         )
-        jacobian -= tally.columns.mass @ np.log(scales_of(features.only("standardize")))
+        jacobian -= tally.columns.mass @ np.log(features.only("standardize").scales)
     classes, scaling = tuple(sorted(tally.classes)), features.only("standardize")
     sample = _rescaled(tally.sample.in_order().with_classes(classes), scaling)
     low, high = scaling.forward(np.array([tally.low, tally.high]))
@@ -180,7 +184,8 @@ def conclude(tally: Tally, features: Features, start: Features | None) -> Survey
     effective_rows = float(tally.sums[0] ** 2 / tally.sums[1])
     survey = Survey(features, n_rows, skipped, incomplete, weight, effective_rows, low, high, jacobian, sample, classes)
     if not classes:
-        return survey
+        overall = None if tally.moments is None else tally.moments.standardized((None,), scaling)
+        return replace(survey, class_moments=overall)
     return replace(
         survey,
         class_rows=_rescaled(concatenate([tally.classes[label].in_order() for label in classes]), scaling),
@@ -219,4 +224,5 @@ def _refuse_many_classes(classes: Collection[Any]) -> None:
 
 
 def _rescaled(block: Block, scaling: Features) -> Block:
-    return replace(block, rows=np.ascontiguousarray(scaling.forward(block.rows)))
+    block = scaling.transformed(block)
+    return replace(block, rows=np.ascontiguousarray(block.rows))
