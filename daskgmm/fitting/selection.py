@@ -1,19 +1,15 @@
 """Comparing candidate models. Every criterion is a deviance plus a penalty, so lower is better."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from daskgmm.fitting.em.stopping import DROPPED, RUNNING
+from daskgmm.fitting.em.stopping import RUNNING
 from daskgmm.fitting.events import Standing
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import Track
 from daskgmm.model.overfitting import Overfitting
-
-# A candidate goes on until even this many times its estimated remaining gain would leave it behind.
-_HOPE = 4
 
 
 def information_criteria(log_likelihood: float, ambiguity: float, n_parameters: int, n_rows: float) -> dict[str, float]:
@@ -64,25 +60,6 @@ def best_of_each(tracks: Sequence[Track], problem: Problem) -> list[Track]:
     for track in tracks:
         starts.setdefault(Shape.of(track.mixture), []).append(track)
     return [leader(own, problem) for own in starts.values()]
-
-
-def drop_hopeless(tracks: tuple[Track, ...], problem: Problem) -> tuple[Track, ...]:
-    """Starts of the leader's own shape all run to the end."""
-    if len(tracks) == 1:
-        return tracks
-    ahead = leader(tracks, problem)
-    best = criterion_of(ahead, problem)
-
-    def hopeless(track: Track) -> bool:
-        if track.status != RUNNING or track.remaining is None or track.chances:
-            return False
-        # Ambiguity and the held-out score move with the parameters to first order, so by the root of the gain.
-        first_order = problem.settings.criterion in ("icl", "heldout")
-        hope = _HOPE * (track.remaining + first_order * np.sqrt(track.remaining))
-        behind = criterion_of(track, problem) - 2 * problem.criterion_rows * hope > best
-        return behind and Shape.of(track.mixture) != Shape.of(ahead.mixture)
-
-    return tuple(replace(track, proposals=(), status=DROPPED) if hopeless(track) else track for track in tracks)
 
 
 def standing(track: Track, problem: Problem) -> Standing:

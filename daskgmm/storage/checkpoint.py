@@ -37,9 +37,9 @@ from daskgmm.storage.atomic import remove_file
 _RECORDS: dict[str, tuple[Any, str]] = {
     "run": (
         Track,
-        "proposals accepted status n_iter history gains damping promised remaining chances agreement",
+        "proposals accepted status n_iter history gains damping promised remaining chances agreement listed",
     ),
-    "evaluation": (Evaluation, "point ambiguity held_out worst row_shares"),
+    "evaluation": (Evaluation, "point ambiguity held_out worst row_shares listed"),
     "point": (Point, "mixture score statistics"),
     "agreement": (Agreement, "starts finalists agreeing spread"),
     "survey": (
@@ -61,7 +61,14 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "state": (FitState, "survey passes tracks final warnings shrinkage validation"),
 }
 # What format 3 added. A fit that uses none of it writes none of it, and keeps format 2.
-_LATER_FIELDS = {("mixture", "posterior"), ("mixture", "noise"), ("statistics", "noise"), ("block", "errors")}
+_LATER_FIELDS = {
+    ("mixture", "posterior"),
+    ("mixture", "noise"),
+    ("statistics", "noise"),
+    ("block", "errors"),
+    ("run", "listed"),
+    ("evaluation", "listed"),
+}
 _LATER_OPTIONS = ("prior", "fixed", "variational", "noise", "errors")
 _KINDS = {holder: kind for kind, (holder, _) in _RECORDS.items()}
 _QUIET_SECONDS = 5.0

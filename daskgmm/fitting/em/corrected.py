@@ -88,7 +88,7 @@ class CorrectedStep:
         result = self._shortlist.expect(self.mixture, Wanted(statistics=True, ranks=effort.RANKS))
         assert result.statistics is not None
         assert result.ranking is not None
-        ratios = self.mixture.weights / np.maximum(result.statistics.mass / self._rows.weight, EMPTY_SHARE)
+        ratios = self.mixture.shares / np.maximum(result.statistics.mass / self._rows.weight, EMPTY_SHARE)
         weights = self._rows.block.row_weights * ratios[result.ranking.components[:, 0]]
         return replace(self._rows, block=replace(self._rows.block, weights=weights)), result.ranking
 

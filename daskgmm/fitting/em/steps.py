@@ -97,8 +97,9 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
     kept = track.evaluation if lost else best
     damping = track.damping if first else next_damping(track.damping, gained, track.promised or 0)
     history = (*track.history, problem.objective.value(kept.point))
-    ended = replace(track, accepted=kept, proposals=(), n_iter=len(track.history), history=history, damping=damping)
-    ended = replace(ended, listed=False)
+    ended = replace(
+        track, accepted=kept, proposals=(), n_iter=len(track.history), history=history, damping=damping, listed=False
+    )
     if gained > 0:
         ended = replace(ended, gains=(*track.gains, gained))
 
