@@ -13,11 +13,9 @@ import numpy as np
 
 from benchmarks.dirty import Result, measure, prepare
 from daskgmm.fitting import effort
-from daskgmm.fitting.em import anderson, corrected, steps
+from daskgmm.fitting.em import acceleration, corrected, steps
 from daskgmm.fitting.init import first, prune, search, split, starts
 from daskgmm.fitting.rows import Rows
-from daskgmm.kernels.estep import expect
-from daskgmm.kernels.result import Wanted
 from daskgmm.model import overfitting
 
 Switch = Callable[[], AbstractContextManager[Any]]
@@ -47,17 +45,24 @@ def without_start(index: int) -> Switch:
     return setting(starts, "_VARIED", starts._VARIED[:index] + starts._VARIED[index + 1 :])
 
 
-def likeliest(owned: Any, mixture: Any, rows: Rows, _: Any) -> Any:
-    return owned._replace(owners=expect(rows.block, mixture, Wanted(components=True)).components.astype(np.intp))
+def likeliest(owned: Any, mixture: Any, rows: Rows, ranking: Any, _: Any) -> Any:
+    return owned._replace(owners=ranking.components[:, 0].astype(np.intp))
+
+
+def only_fresh(search: Any, starter: Any, _: Any) -> Any:
+    return search.settle(first._start(starter, search.problem, 0), effort.SHORT_RUN)
 
 
 SWITCHES: dict[str, Switch] = {
-    "growth from one component": setting(first, "grown_or_fresh", lambda search, fresh, _: search.settle(fresh, 3)),
+    "growth from one component": setting(first, "grown_or_fresh", only_fresh),
+    "k-means beside growth": setting(effort, "affords_kmeans", lambda *_: False),
     "split and prune": setting(search.Search, "_overgrown", lambda *_: None),
     "splits that are not known to pay": before(
-        search.Search, "_overgrown", lambda self, mixture, _: (self, mixture, False)
+        search.Search, "_overgrown", lambda self, found, _: (self, found, False)
     ),
     "rare clusters": setting(steps, "improved", lambda *_: None),
+    "the limit on a rare cluster's weight": setting(search, "_RARE", np.inf),
+    "the gain of a mere tail": setting(search, "_TAIL_GAIN", 0),
     "pruning by the cost per row": before(prune.Prunings, "apply", lambda *given: (*given[:3], False)),
     "a challenger's second chance": after(steps, "_challenger", lambda found, *_: (found[0], min(found[1], 1))),
     "the cut along the leading axis": without_cut(0),
@@ -76,8 +81,11 @@ SWITCHES: dict[str, Switch] = {
         first, "_on_whole_sample", lambda found, *_: max(found, key=first._merit).mixture
     ),
     **{f"the start {recipe}": without_start(index) for index, recipe in enumerate(starts._VARIED)},
-    "Anderson acceleration": setting(anderson.Anderson, "beyond", lambda *_: None),
-    "Anderson's backing off": setting(anderson.Anderson, "_adapt", lambda *_: None),
+    "candidate lists": setting(effort, "lists_pay", lambda *_: False),
+    "float32 on the sample": setting(effort, "repays_float32", lambda *_: False),
+    "Anderson acceleration": setting(acceleration.Anderson, "propose", lambda *_: None),
+    "Anderson's backing off": setting(acceleration.Anderson, "adapt", lambda *_: None),
+    "momentum": setting(acceleration, "_MANY", np.inf),
     "brakes": setting(corrected, "_CURVATURE_NOISE", 0),
     "the trust region": setting(corrected.CorrectedStep, "_trusted", lambda *_: True),
     "damping": setting(steps, "next_damping", lambda damping, *_: damping),

@@ -111,6 +111,11 @@ def lists_pay(shape: Shape, n_features: int, n_rows: int, short: float, long: fl
     return row_seconds(shape, n_features, short) + relisting / RELISTING < row_seconds(shape, n_features) / 2
 
 
+def affords_kmeans(shape: Shape, n_features: int, n_searched: int) -> bool:
+    """A fresh start has no candidate lists to inherit, so it evaluates every component on every row."""
+    return n_searched * row_seconds(shape, n_features) < 2 * LEAST_SECONDS
+
+
 def routing_pays(shape: Shape, n_features: int, n_rows: int) -> bool:
     """Whether a pass through a router, and the making of that, takes half the time. Its lists grow as √K."""
     routed = row_seconds(shape, n_features, 8 * shape.n_components**0.5) + 2 * _SORT_SECONDS

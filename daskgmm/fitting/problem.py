@@ -12,7 +12,7 @@ from daskgmm.fitting.rows import Rows
 from daskgmm.fitting.settings import Settings, Shape
 from daskgmm.fitting.survey.floor import ColumnScales, column_scales
 from daskgmm.fitting.survey.moments import gappy_moments
-from daskgmm.fitting.survey.sampling import held_out_rows
+from daskgmm.fitting.survey.sampling import head, held_out_rows
 from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
 from daskgmm.model.informed import Informed
@@ -118,6 +118,7 @@ class Problem:
         return replace(self, holding_out=False) if self.holding_out else self
 
     def starter(self, block: Block, shape: Shape, objective: Objective) -> Starter:
+        block = block if block.labels is not None else head(block, effort.start_rows(shape, len(self.survey.low)))
         return Starter(block, shape, objective, self.survey.low, lambda: self.scales.spread)
 
     def in_user_units(self, score: float) -> float:

@@ -101,10 +101,17 @@ class Rows:
 
         The exact rows count as themselves, and the sampled ones share the rest of the data's weight.
         """
-        others = np.flatnonzero(~np.isin(self.block.position_array, exact.position_array))
+        others = np.flatnonzero(~_among(self.block.position_array, exact.position_array))
         if not len(exact) or not len(others):
             return self
         weights = self.block.row_weights
         rest = max(total_weight - exact.total_weight, np.spacing(total_weight))
         sampled = replace(self.block, weights=weights * (rest / weights[others].sum()))
         return replace(self, block=pick([exact, sampled], np.r_[: len(exact), len(exact) + others]), counted=False)
+
+
+def _among(positions: np.ndarray, few: np.ndarray) -> np.ndarray:
+    """`np.isin`, which would sort them all, after a table of the low bits has ruled most out."""
+    found = np.isin(positions.astype(np.uint16), few.astype(np.uint16), kind="table")
+    found[found] = np.isin(positions[found], few)
+    return found

@@ -1,16 +1,18 @@
 """Where each candidate's run of EM begins."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from copy import copy
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from dask.system import CPU_COUNT
 
+from daskgmm.engine.threads import thread_stream
 from daskgmm.errors import InputError
 from daskgmm.fitting import effort
-from daskgmm.fitting.init.search import Found, Search, improved
+from daskgmm.fitting.init.search import Found, Search, improved, resolution
 from daskgmm.fitting.init.starts import Starter
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.rows import Rows
@@ -35,9 +37,7 @@ def first_tracks(
     """
     settings, survey = problem.settings, problem.survey
     rows = _search_rows(shape, problem)
-    starter = problem.starter(
-        survey.class_rows or rows.head(effort.start_rows(shape, len(survey.low))).block, shape, problem.objective
-    )
+    starter = problem.starter(survey.class_rows or rows.block, shape, problem.objective)
     if settings.start is not None or settings.init == "linspace":
         return _from_fixed_start(starter, problem)
     if settings.algorithm == "em":
@@ -47,14 +47,21 @@ def first_tracks(
     count = settings.n_init or effort.affordable_starts(shape, len(survey.low), len(rows), survey.n_rows, n_candidates)
     finalists: list[Found] = []
     agreement = None
-    for index in range(count if shape.n_components > 1 else 1):
-        search = Search(rows, problem, problem.rng(shape.n_components, index, 2))
+
+    def attempt(index: int) -> Found | None:
         with suppress(SingularCovariance):
-            found = _searched(search, starter, index, near)
-            finalists.append(found._replace(mixture=copy(found.mixture)))  # Without its cached factors.
+            found = _searched(Search(rows, problem, problem.rng(shape.n_components, index, 2)), starter, index, near)
+            return found._replace(mixture=copy(found.mixture), ranking=None)  # Without its cached factors.
+        return None
+
+    with closing(thread_stream(attempt, range(count if shape.n_components > 1 else 1), CPU_COUNT)) as attempts:
+        for tried, found in enumerate(attempts, start=1):
+            if found is None:
+                continue
+            finalists.append(found)
             merits = np.array([found.merit for found in finalists])
-            agreeing = int((merits >= merits.max() - search.indistinguishable(finalists[0].mixture)).sum())
-            agreement = Agreement(index + 1, len(merits), agreeing, float(np.ptp(merits)))
+            agreeing = int((merits >= merits.max() - _indistinguishable(found.mixture, rows, problem)).sum())
+            agreement = Agreement(tried, len(merits), agreeing, float(np.ptp(merits)))
             if agreeing >= effort.AGREEING_STARTS and not settings.n_init:
                 break
     if not finalists:
@@ -64,6 +71,12 @@ def first_tracks(
     return [Track((_on_whole_sample(group, rows, problem),), agreement=agreement) for group in groups], list(
         _regrouping(finalists, rows)
     )
+
+
+def _indistinguishable(mixture: Mixture, rows: Rows, problem: Problem) -> float:
+    """A difference in merit that other rows of the same data could as well reverse, if there are any."""
+    sampled = len(rows) < problem.survey.n_rows
+    return max(resolution(mixture, rows), sampled * np.sqrt(mixture.n_parameters / 2) / rows.effective_rows)
 
 
 def _search_rows(shape: Shape, problem: Problem) -> Rows:
@@ -100,30 +113,35 @@ def _searched(search: Search, starter: Starter, index: int, near: Mixture | None
     elif near is not None:
         found = search.resize(search.settle(near, 0), np.array([count]))
     else:
-        found = grown_or_fresh(search, _start(starter, problem, 0), _smaller(search, starter))
+        found = _built(search, starter)
     return search.rearrange(search.settle(found.mixture, effort.LONG_RUN, found.ranking), exploring=True)
 
 
-def _smaller(search: Search, starter: Starter) -> Found:
-    """A mixture to grow from: one component or, on the way to many, a quarter of them grown on fewer rows."""
-    count = starter.shape.n_components // _STAGE
-    rows = search.rows.head(effort.search_rows(starter.shape._replace(n_components=count), len(starter.low)))
-    if len(search.rows) <= effort.SEARCH_ROWS or count < _STAGE or starter.block.labels is not None:
-        return search.settle(_start(starter.resized(1), search.problem, 0), 0)
-    fewer = replace(search, rows=rows)
-    return search.settle(fewer.resize(_smaller(fewer, starter.resized(count)), np.array([count])).mixture, 0)
+def _built(search: Search, starter: Starter) -> Found:
+    """From one component or, if there are to be many, from a quarter of them that were built on fewer rows."""
+    quarter = starter.resized(starter.shape.n_components // _STAGE)
+    if len(search.rows) > effort.SEARCH_ROWS and quarter.shape.n_components >= _STAGE and starter.block.labels is None:
+        fewer = replace(search, rows=search.rows.head(effort.search_rows(quarter.shape, len(starter.low))))
+        smaller = _built(fewer, quarter).mixture
+    else:
+        smaller = _start(starter.resized(1), search.problem, 0)
+    return grown_or_fresh(search, starter, search.settle(smaller, 0))
 
 
-def grown_or_fresh(search: Search, fresh: Mixture, smaller: Found) -> Found:
+def grown_or_fresh(search: Search, starter: Starter, smaller: Found) -> Found:
     """The better of a k-means start, and a smaller mixture grown to its size.
 
     k-means spends its centres on outliers. Growth is slow to part dozens of clusters that one component covers.
     """
     found = []
-    with suppress(SingularCovariance):
-        found.append(search.resize(smaller, np.bincount(fresh.classes)))
-    with suppress(SingularCovariance):
-        found.append(search.settle(fresh, effort.SHORT_RUN))
+    sizes = np.array([starter.shape.n_components])
+    if search.problem.survey.classes or effort.affords_kmeans(starter.shape, len(starter.low), len(search.rows)):
+        with suppress(SingularCovariance):
+            found.append(search.settle(_start(starter, search.problem, 0), effort.SHORT_RUN))
+            sizes = np.bincount(found[0].mixture.classes)
+    if len(sizes) == smaller.mixture.classes.max() + 1:  # A class with few rows has fewer components.
+        with suppress(SingularCovariance):
+            found.insert(0, search.resize(smaller, sizes))
     if not found:
         raise SingularCovariance
     return max(found, key=_merit)
@@ -148,8 +166,8 @@ def _on_whole_sample(finalists: list[Found], searched: Rows, problem: Problem) -
         return max(finalists, key=_merit).mixture
     search = Search(problem.training, problem, problem.rng(finalists[0].mixture.n_components, 0, 1))
     best, *others = sorted(finalists, key=_merit, reverse=True)
-    resolution = Search(searched, problem, search.rng).resolution(best.mixture)
-    if distinct := [found for above, found in pairwise([best, *others]) if above.merit - found.merit > resolution]:
+    least = resolution(best.mixture, searched)
+    if distinct := [found for above, found in pairwise([best, *others]) if above.merit - found.merit > least]:
         best = max((search.settle(found.mixture, effort.SHORT_RUN) for found in (best, *distinct)), key=_merit)
     iterations = max(problem.settings.max_iter or effort.MOST_ITERATIONS, effort.LONG_RUN)
     best = search.settle(best.mixture, iterations, best.ranking if distinct else None)  # It often saves a pass.

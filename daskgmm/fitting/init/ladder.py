@@ -98,7 +98,7 @@ class _Ladder:
         self.most = min(largest.n_components, len(rows))
         self._search = Search(rows, problem, problem.rng())
         self._starter = problem.starter(
-            rows.head(effort.start_rows(largest, len(problem.survey.low))).block,
+            rows.block,
             largest._replace(n_components=1),
             problem.objective,
         )
@@ -121,8 +121,8 @@ class _Ladder:
     def climb(self) -> None:
         last = self._rungs[-1]
         try:
-            fresh = self._starter.resized(min(int(np.ceil(_UP * last.size)), self.most)).varied(0, self._search.rng)
-            self._rungs.append(self._rung(grown_or_fresh(self._search, fresh, last.found)))
+            starter = self._starter.resized(min(int(np.ceil(_UP * last.size)), self.most))
+            self._rungs.append(self._rung(grown_or_fresh(self._search, starter, last.found)))
         except SingularCovariance:
             self.most = last.size
 

@@ -37,6 +37,11 @@ class Found(NamedTuple):
     ranking: Ranking | None  # of the rows, if it was needed
 
 
+def resolution(mixture: Mixture, rows: Rows) -> float:
+    """Differences in merit that these rows cannot make much of."""
+    return negligible(mixture.n_parameters, rows.effective_rows)
+
+
 @dataclass(frozen=True, eq=False)
 class Search:
     """Its methods raise SingularCovariance if a mixture collapses, which the default floor prevents."""
@@ -45,20 +50,11 @@ class Search:
     problem: Problem
     rng: np.random.Generator
 
-    def resolution(self, mixture: Mixture) -> float:
-        """Differences in merit that these rows cannot make much of."""
-        return negligible(mixture.n_parameters, self.rows.effective_rows)
-
-    def indistinguishable(self, mixture: Mixture) -> float:
-        """A difference in merit that other rows of the same data could as well reverse, if there are any."""
-        sampled = len(self.rows) < self.problem.survey.n_rows
-        return max(self.resolution(mixture), sampled * np.sqrt(mixture.n_parameters / 2) / self.rows.effective_rows)
-
     def settle(self, mixture: Mixture, iterations: int, ranking: Ranking | None = None) -> Found:
         objective = self.problem.objective
         mixture = objective.project(mixture)  # Splits and merges leave the constraints, and EM would lose by returning.
         e_step = Shortlist(self.rows, mixture, ranking)
-        run = run_em(e_step, e_step(mixture), objective, iterations, self.resolution(mixture))
+        run = run_em(e_step, e_step(mixture), objective, iterations, resolution(mixture, self.rows))
         if run.status == TROUBLE:
             raise SingularCovariance
         mixture = run.end.mixture
@@ -82,7 +78,7 @@ class Search:
                 # While some splits pay, most room is kept for their children, which may each cover several clusters.
                 paying = np.bincount(mixture.classes, self._significant(splits))
                 counts = np.minimum(
-                    np.where(paying, np.maximum(paying, room // _SURPLUS), room),
+                    np.where(paying, np.maximum(paying, (sizes - room) // _SURPLUS), room),
                     (np.bincount(mixture.classes) + 1) // 2,
                 )
                 mixture, heirs = splits.apply(mixture, _best(splits.gains, mixture.classes, np.minimum(room, counts)))
@@ -99,7 +95,9 @@ class Search:
                 grown, rare = trial
                 for per_row in (True, False) if rare else (False,):
                     tried = self.resize(grown, sizes, effort.LONG_RUN, per_row)
-                    gaining = tried.merit > best.merit + tried.least_gain
+                    gaining = tried.merit > best.merit + max(
+                        tried.least_gain, exploring * resolution(best.mixture, self.rows)
+                    )
                     best = tried if tried.merit > best.merit else best
                     if gaining:
                         break
@@ -116,9 +114,11 @@ class Search:
         distinct = splits.lighter * max(1, _TAIL_GAIN * mixture.n_features)
         rare = (splits.gains > np.maximum(distinct, splits.noise)) & (not exploring)
         rare &= splits.lighter < _RARE / mixture.n_components
-        if not exploring:
-            cheapest = self._prunings(mixture, owned).costs.min()
-            paying = rare | (paying & (splits.gains > cheapest))
+        costs = np.sort(self._prunings(mixture, owned).costs)
+        if exploring:  # The nth best split is set against the nth cheapest merge.
+            paying |= splits.gains > costs[np.argsort(np.argsort(-splits.gains))]
+        else:
+            paying = rare | (paying & (splits.gains > costs[0]))
         counts = np.maximum(np.bincount(mixture.classes, paying), exploring)
         ranks = np.where(paying | exploring, splits.gains, -np.inf)
         parents = _best(ranks, mixture.classes, np.minimum(counts, np.ceil(sizes / _SURPLUS) * (sizes > 1)))
