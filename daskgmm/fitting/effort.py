@@ -84,11 +84,6 @@ def search_rows(shape: Shape, n_features: int) -> int:
     return max(SEARCH_ROWS, SEARCH_ROWS_A_COMPONENT * shape.n_components, 2 * _rows_needed(shape, n_features))
 
 
-def sample_guides(n_parameters: int, n_sampled: int, n_rows: int) -> bool:
-    """If not, a pass is worth only a few iterations, and a fit that is not soon done would take hundreds."""
-    return n_sampled >= min(2 * GUIDING_ROWS * n_parameters, n_rows / 2)
-
-
 def calibration_rows(shape: Shape, n_features: int) -> int:
     """Those that anomaly tables are made from. Each is scored on all the components, several times."""
     return max(SEARCH_ROWS, int(LEAST_SECONDS / SHORT_RUN / row_seconds(shape, n_features)))

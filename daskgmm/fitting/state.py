@@ -51,7 +51,7 @@ class Track:
     history : the objective at the start and after each iteration.
     gains : the objective's gains from one pass to the next.
     promised, remaining : the gain expected of the next step, and of all further ones.
-    chances : the passes in which the last proposal may yet win, if it is a challenger.
+    challenged : whether the last proposal has components moved to rare clusters.
     listed : whether the next pass is an early one, for which candidate lists will do.
     """
 
@@ -64,7 +64,7 @@ class Track:
     damping: float = LEAST_DAMPING
     promised: float | None = None
     remaining: float | None = None
-    chances: int = 0
+    challenged: bool = False
     agreement: Agreement | None = None
     listed: bool = False
 

@@ -13,7 +13,7 @@ _MOST_MOMENTUM = 0.95
 _DEPTH = 8  # Steps remembered, while they fit in the cells.
 _MEMORY_CELLS = 2_000_000
 _RIDGE = 1e-8  # Successive steps are nearly parallel.
-_BACK_OFF = 4  # A failure shortens the extrapolation this many times, and a success doubles it.
+_SHORTER = 16  # times, for a second try at a proposal that went too far
 
 
 def accelerator(start: Mixture, objective: Objective) -> "Anderson | Momentum":
@@ -59,8 +59,6 @@ class Anderson:
         depth = min(_DEPTH, max(2, _MEMORY_CELLS // (2 * len(self._units))))
         self._changes = np.empty((2, depth, len(self._units)))  # in those two, in a ring
         self._count = 0
-        self._stretch = 1.0
-        self._reach = 1.0
 
     def propose(self, current: Mixture, stepped: Mixture) -> Mixture | None:
         """Beyond `stepped`, the M-step from `current`."""
@@ -76,17 +74,15 @@ class Anderson:
         changes, moves = self._changes[:, : self._count]
         gram = changes @ changes.T
         gram.flat[:: len(gram) + 1] += _RIDGE * gram.diagonal() + np.finfo(float).tiny
-        extra = -self._reach * np.linalg.solve(gram, changes @ step) @ moves
+        extra = -np.linalg.solve(gram, changes @ step) @ moves
         if not extra @ step > 0:
-            # The steps are growing, so their fixed point is a saddle behind us: stretch the step instead.
-            extra = self._stretch * step
+            # The steps are growing, so their fixed point is a saddle behind us: double the step instead.
+            extra = step
         extra *= self._units
-        return _moved(stepped, extra, self._objective) or _moved(stepped, extra / _BACK_OFF**2, self._objective)
+        return _moved(stepped, extra, self._objective) or _moved(stepped, extra / _SHORTER, self._objective)
 
     def adapt(self, succeeded: bool) -> None:
-        factor = 2 if succeeded else 1 / _BACK_OFF
-        self._stretch = max(self._stretch * factor, 1)
-        self._reach = min(max(self._reach * factor, 1 / _BACK_OFF**3), 1)
+        """Its memory already holds what a failure shows."""
 
 
 def stretched(start: Mixture, end: Mixture, factor: float, objective: Objective) -> Mixture | None:

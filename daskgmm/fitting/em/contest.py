@@ -25,7 +25,7 @@ def drop_hopeless(tracks: tuple[Track, ...], problem: Problem) -> tuple[Track, .
     best = criterion_of(ahead, problem)
 
     def hopeless(track: Track) -> bool:
-        if track.status != RUNNING or track.remaining is None or track.chances:
+        if track.status != RUNNING or track.remaining is None or track.challenged:
             return False
         behind = all(_bound(track, other, problem) > best for other in (track, *_bounded_by(track, tracks)))
         return behind and Shape.of(track.mixture) != Shape.of(ahead.mixture)

@@ -106,7 +106,7 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
     try:
         step = _step(kept, ended, problem)
         proposals = [step.mixture]
-        challenger, chances = _challenger(ended, evaluations[-1], step, problem)
+        challenger = _challenger(ended, bool(track.challenged) and kept is evaluations[-1], step, problem)
     except SingularCovariance:
         return replace(ended, status=TROUBLE, proposals=(kept.point.mixture,) * kept.listed)
     # After a loss, what was thought to remain still does, and the loss shows how wrong that thought can be.
@@ -117,17 +117,17 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
         return replace(ended, status=CONVERGED)
     if lost and track.damping == 1 and tolerance and not kept.listed:  # Even a plain step loses.
         return replace(ended, status=STALLED)
-    guided = effort.sample_guides(
-        problem.objective.n_parameters(track.mixture), len(problem.sample), problem.survey.n_rows
-    )
+    guided = problem.sample_guides(track.mixture)
     left = _cap(problem, effort.MOST_PASSES if guided else effort.UNGUIDED_PASSES) - ended.n_iter
     if left <= 0:
         return replace(ended, status=CAPPED)
     ended = replace(ended, listed=track.listed and not lost and not step.converged and left > 1)
-    crawling = guided and 0 < gained < _CRAWL * step.promised
+    crawling = guided and kept is evaluations[-1] and 0 < gained < _CRAWL * step.promised
     if second := challenger or (step.stretched() if crawling else None):
         proposals.append(second)
-    return replace(ended, proposals=tuple(proposals), promised=step.promised, remaining=remaining, chances=chances)
+    return replace(
+        ended, proposals=tuple(proposals), promised=step.promised, remaining=remaining, challenged=bool(challenger)
+    )
 
 
 def _step(start: Evaluation, track: Track, problem: Problem) -> CorrectedStep:
@@ -136,20 +136,13 @@ def _step(start: Evaluation, track: Track, problem: Problem) -> CorrectedStep:
     return CorrectedStep(start.point, rows, problem.survey.n_rows, problem.objective, track.damping, tolerance)
 
 
-def _challenger(track: Track, last: Evaluation, step: CorrectedStep, problem: Problem) -> tuple[Mixture | None, int]:
-    """A mixture with components moved to rare clusters among the worst rows, and its chances.
+def _challenger(track: Track, won: bool, step: CorrectedStep, problem: Problem) -> Mixture | None:
+    """A mixture with components moved to rare clusters among the worst rows.
 
-    They are sought after the first pass, and again whenever `last`, the challenger's evaluation, has won.
+    They are sought after the first pass, and again whenever the last challenger has `won`.
     """
-    if problem.survey.holds_every_row or not problem.settings.searches:
-        return None, 0
-    if track.n_iter == 0 or (track.chances and last is track.accepted):
-        rows, ranking = step.stratified()
-        search = Search(rows, problem, problem.rng(track.mixture.n_components, track.n_iter, 1))
-        found = improved(search.settle(step.mixture, 1, ranking), search)  # The merit needs these rows' own weights.
-        return found, 2 if found else 0
-    if track.chances == 2:  # It was fitted to the sample alone, so it may be behind only for want of a step.
-        rival = _step(last, track, problem)
-        if problem.objective.gain(track.evaluation.point, last.point) + rival.promised > step.promised:
-            return rival.mixture, 1
-    return None, 0
+    if problem.survey.holds_every_row or not problem.settings.searches or not (won or track.n_iter == 0):
+        return None
+    rows, ranking = step.stratified()
+    search = Search(rows, problem, problem.rng(track.mixture.n_components, track.n_iter, 1))
+    return improved(search.settle(step.mixture, 1, ranking), search)  # The merit needs these rows' own weights.

@@ -169,7 +169,9 @@ def _on_whole_sample(finalists: list[Found], searched: Rows, problem: Problem) -
     least = resolution(best.mixture, searched)
     if distinct := [found for above, found in pairwise([best, *others]) if above.merit - found.merit > least]:
         best = max((search.settle(found.mixture, effort.SHORT_RUN) for found in (best, *distinct)), key=_merit)
-    iterations = max(problem.settings.max_iter or effort.MOST_ITERATIONS, effort.LONG_RUN)
+    iterations = effort.LONG_RUN
+    if effort.GUIDING_ROWS * 2 * best.mixture.n_parameters > len(search.rows):  # Later, each run would cost a pass.
+        iterations = max(problem.settings.max_iter or effort.MOST_ITERATIONS, iterations)
     best = search.settle(best.mixture, iterations, best.ranking if distinct else None)  # It often saves a pass.
     if problem.settings.searches and problem.survey.holds_every_row:  # Otherwise the first pass does this.
         return improved(best, search) or best.mixture
