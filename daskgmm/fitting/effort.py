@@ -35,6 +35,7 @@ UNGUIDED_PASSES = 8
 LEAST_SECONDS = 0.5  # Nobody minds this wait, however small the data.
 MOST_STARTS = 12
 AGREEING_STARTS = 5  # When so many reach the best optimum, no more are tried. Three often agree on a lesser one.
+MANY_CANDIDATES = 50  # Past this, only the K beside each family's best get a search of their own.
 STEPS_A_START = 150
 CALL_SECONDS = 1e-4  # What an E-step or an M-step costs in the interpreter.
 

@@ -178,9 +178,11 @@ def _with_tracks(state: FitState, candidates: list[Candidate], problem: Problem,
 
 
 def _begin(n_contending: int, candidate: Candidate, problem: Problem) -> tuple[list[Track], list[str]]:
-    shape, near, contends = candidate
+    shape, near, contends, remote = candidate
     if near is not None and not contends:
         return [Track((near,), status=DROPPED)], []
+    if near is not None and remote and n_contending > effort.MANY_CANDIDATES and not problem.settings.n_init:
+        return [Track((near,))], []
     try:
         make = first_tracks if problem.settings.variational is None else sparse_tracks
         return make(shape, problem, n_contending, near)

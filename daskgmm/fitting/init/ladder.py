@@ -27,6 +27,7 @@ class Candidate(NamedTuple):
     shape: Shape
     near: Mixture | None = None
     contends: bool = True
+    remote: bool = False  # from its family's best K
 
 
 class _Rung(NamedTuple):
@@ -79,7 +80,9 @@ def given_candidates(shapes: list[Shape], problem: Problem) -> list[Candidate]:
     best = max(rungs, key=lambda count: rungs[count].value)
     contending = _contending(list(rungs), best, problem)
     return [
-        Candidate(shape, rungs[count].found.mixture, count in contending) if count in rungs else Candidate(shape)
+        Candidate(shape, rungs[count].found.mixture, count in contending, abs(count - best) > 1)
+        if count in rungs
+        else Candidate(shape)
         for shape, count in ((shape, shape.n_components) for shape in shapes)
     ]
 
