@@ -50,7 +50,7 @@ def not_converged(track: Track) -> Iterator[str]:
         yield (
             "The fit did not converge: an EM step lowered the likelihood, so these are the best parameters before it. "
             "Use float64 data, leave out collinear columns, or use fewer components."
-        )
+        ) + " Shared shapes and axes also need columns of like scale: standardize them." * track.mixture.family.coupled
     if track.status == TROUBLE:
         yield (
             "The fit did not converge: a covariance became singular, so these are the last sound parameters. "
