@@ -230,6 +230,14 @@ def test_noise_takes_the_debris_and_leaves_the_clusters():
     assert_allclose(given.score_samples([[1e6, 0, 0]]), np.log(given.noise_weight_ * 1e-5))
 
 
+def test_clusters_are_found_under_heavy_noise():
+    rng = np.random.default_rng(7)
+    centres = rng.uniform(-20, 20, (6, 3))
+    rows = np.r_[blobs(7, centres, (1200, 600, 200, 80, 60, 60))[0], rng.uniform(-30, 30, (2500, 3))]
+    means = GaussianMixture(6, noise=True, n_init=1).fit(rng.permutation(rows)).means_
+    assert np.linalg.norm(means[:, None] - centres, axis=2).min(0).max() < 0.5
+
+
 def test_errors_are_taken_out_of_the_widths_and_the_values():
     rng = np.random.default_rng(6)
     truth = rng.normal(rng.choice([-1, 1], (3000, 1)), 0.2)
