@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskgmm.fitting.init.noise_moves import or_given_up
 from daskgmm.fitting.init.ownership import Ownership
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.objective import Objective
@@ -69,4 +70,5 @@ def try_pruning(mixture: Mixture, owned: Ownership, objective: Objective, judge:
     shares = own * owned.shares + (1 - own) * owned.shares[owned.partners]
     relief = own * optimism + (1 - own) * optimism[owned.partners] - judge.optimism(merged, shares)
     costs = widening - (choosing - owned.overlaps) - weights * relief
+    costs, merged = or_given_up(mixture, optimism, costs, owned.partners, merged)
     return Prunings(np.where(owned.partners == np.arange(len(own)), np.inf, costs), owned.partners, merged)

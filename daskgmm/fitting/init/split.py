@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskgmm.fitting import effort
+from daskgmm.fitting.init.noise_moves import seeded_twins
 from daskgmm.fitting.init.ownership import Ownership
 from daskgmm.fitting.rows import Rows
 from daskgmm.kernels.candidates import own_lists, sort_by
@@ -58,7 +59,7 @@ def try_splits(
     mixture: Mixture, rows: Rows, owned: Ownership, objective: Objective, judge: Overfitting, rng: np.random.Generator
 ) -> Splits:
     groups = _Groups.of(rows.narrowed(mixture), owned.owners, mixture)
-    parents = replace(mixture, weights=groups.weights)
+    parents = mixture if mixture.noise else replace(mixture, weights=groups.weights)
     scores = groups.expect(parents, Wanted()).scores
     pairs = pairwise(groups.bounds)
     values = groups.rows.block.rows
@@ -69,8 +70,12 @@ def try_splits(
     ]
 
     trials, gains, noises = [], [], []
-    for side in np.concatenate(sides, axis=1):
-        children, result = _fit_children(groups, parents, side, objective)
+    twins = parents.take(np.arange(parents.n_components).repeat(2))
+    starts: list[tuple[Mixture, np.ndarray | None]] = [(twins, side) for side in np.concatenate(sides, axis=1)]
+    if mixture.noise is not None:  # The noise has the tail, and may hide a cluster.
+        starts[-1] = (seeded_twins(parents, groups.rows.block, groups.bounds, scores), None)
+    for start, side in starts:
+        children, result = _fit_children(groups, start, side, objective)
         baseline = parents
         if mixture.family.tied:  # All the splits narrow the shared covariance, and none may claim the others' gain.
             baseline = replace(parents, covariance=children.covariance)
@@ -108,16 +113,15 @@ def _leading_axis(deviations: np.ndarray, rng: np.random.Generator) -> np.ndarra
 
 
 def _fit_children(
-    groups: "_Groups", parents: Mixture, side: np.ndarray, objective: Objective
+    groups: "_Groups", twins: Mixture, side: np.ndarray | None, objective: Objective
 ) -> tuple[Mixture, Expectation]:
-    twins = parents.take(np.arange(parents.n_components).repeat(2))
     children = twins
     wanted = Wanted(statistics=True, components=groups.rows.uneven)
     result = groups.expect(twins, wanted, side)
     for _ in range(effort.SHORT_RUN):
         assert result.statistics is not None
         children = objective.maximize(result.statistics, children)
-        if not parents.family.tied:
+        if not twins.family.tied:
             own = 1 / (
                 1 + _PARENT_ROWS * groups.rows.row_shares(result.components, children.n_components) / children.weights
             )
