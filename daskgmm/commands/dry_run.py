@@ -77,7 +77,8 @@ def _seconds_a_row(source: Source, settings: Settings) -> tuple[float, float]:
         count, size = shape.n_components, int(np.clip(0.02 / effort.row_seconds(shape, n_features), 1024, 200_000))
         covariance = covariance_from_variances(shape, np.ones(n_features), rng)
         mixture = Mixture(shape.family, np.full(count, 1 / count), np.zeros((count, n_features)), covariance)
-        block = Block(rng.standard_normal((size, n_features), source.dtype), range(size))
+        errors = np.ones((size, n_features)) if source.has_errors else None
+        block = Block(rng.standard_normal((size, n_features), source.dtype), range(size), errors=errors)
         expect(block.take(slice(1)), mixture, Wanted(statistics=True), settings.device)
         began = time.perf_counter()
         expect(block, mixture, Wanted(statistics=True), settings.device)

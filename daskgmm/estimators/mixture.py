@@ -247,8 +247,8 @@ class GaussianMixture(DensityMixture):
         check_is_fitted(model)
         if hasattr(model, "weight_concentration_"):
             raise InputError(
-                "A BayesianGaussianMixture predicts from its posterior, so its answers would change here. For the "
-                "plain mixture with its parameters, pass its weights_, means_ and covariances_ to from_parameters."
+                "A BayesianGaussianMixture predicts from its posterior, so its answers would change here. Fit "
+                "daskgmm.BayesianGaussianMixture, or pass its weights_, means_ and covariances_ to from_parameters."
             )
         names = getattr(model, "feature_names_in_", None)
         return cls.from_parameters(

@@ -46,8 +46,11 @@ class Outcome:
 
     @property
     def worst(self) -> Block | None:
-        """The least likely of all the rows, worst first. None when the sample is all there is to go by."""
-        return self.track.evaluation.worst
+        """The least likely of all the rows, worst first. None when the sample is all there is to go by.
+
+        So it is beside noise, under which the rows far from every cluster tie.
+        """
+        return self.track.evaluation.worst if self.mixture.noise is None else None
 
     @cached_property
     def warnings(self) -> list[str]:

@@ -39,8 +39,9 @@ def names_of(model: FittedModel, width: int = 30) -> list[str]:
 
 
 def heaviest(mixture: Mixture, most: int) -> np.ndarray:
-    """At most that many components, in their own order."""
-    return np.sort(np.argsort(-mixture.weights, kind="stable")[:most])
+    """At most that many components, in their own order, and none that variational Bayes has emptied."""
+    in_use = max(mixture.n_components - int(mixture.spare.sum()), 1)
+    return np.sort(np.argsort(-mixture.weights, kind="stable")[: min(most, in_use)])
 
 
 def overall(mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:

@@ -66,11 +66,12 @@ def as_described(model: FittedModel) -> FittedModel:
         return model
     mixture = model.mixture
     clusters = clusters_of(model)
-    weights = np.bincount(clusters, mixture.weights)
+    own = mixture.proportions / mixture.proportions.sum()
+    weights = np.bincount(clusters, own)
 
     def averaged(values: np.ndarray) -> np.ndarray:
         totals = np.zeros((len(weights), mixture.n_features))
-        np.add.at(totals, clusters, values * (mixture.weights / weights[clusters])[:, None])
+        np.add.at(totals, clusters, values * (own / weights[clusters])[:, None])
         return totals
 
     means = averaged(mixture.means)

@@ -48,7 +48,7 @@ def _assumptions(model: FittedModel) -> str:
     mixture, settings = model.mixture, model.facts.get("settings", {})
     said = []
     if mixture.posterior is not None:
-        said.append(f"by variational Bayes, which left {mixture.spare.sum():,} empty")
+        said.append(f"by variational Bayes, which left {mixture.spare.sum() or 'none'} empty")
     if mixture.noise is not None:
         said.append(f"beside {percent(mixture.noise.weight)} uniform noise")
     if "errors" in model.features.selection:
@@ -157,8 +157,8 @@ def cluster_table(model: FittedModel, most_clusters: int, most_features: int) ->
     """For a model that is described `by_cluster`."""
     described = as_described(model)
     table = _moment_table(described, most_clusters, most_features, "cluster")
-    members = members_of(clusters_of(model))
-    cells = [listing(members[c], _MOST_MEMBERS) for c in heaviest(described.mixture, most_clusters)]
+    members, spare = members_of(clusters_of(model)), model.mixture.spare
+    cells = [listing(members[c][~spare[members[c]]], _MOST_MEMBERS) for c in heaviest(described.mixture, most_clusters)]
     table = _with_column(table, "components", cells)
     return replace(table, note=f"A cluster is a group of components with no deep valley between them. {table.note}")
 
