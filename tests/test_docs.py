@@ -52,7 +52,7 @@ def test_the_readme_s_commands(sample_files):
     run_commands("README.md")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/data.md", "docs/groups.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/data.md", "docs/groups.md", "docs/models.md"])
 def test_python(page, sample_files):
     run_python(page)
 
@@ -61,6 +61,7 @@ def test_the_commands_and_the_pages_that_use_their_runs(sample_files):
     run_commands("docs/command-line.md")
     run_commands("docs/data.md")
     run_commands("docs/groups.md")
+    run_commands("docs/models.md")
     run_commands("docs/report.md")
     run_python("docs/report.md")
     described = set(re.findall(r"`(\w+)`", (ROOT / "docs/model-file.md").read_text()))
