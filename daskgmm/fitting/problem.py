@@ -15,8 +15,8 @@ from daskgmm.fitting.survey.moments import gappy_moments
 from daskgmm.fitting.survey.sampling import head, held_out_rows
 from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
-from daskgmm.model.mixture import Mixture
 from daskgmm.model.informed import Informed
+from daskgmm.model.mixture import Mixture
 from daskgmm.model.noise import FIRST_WEIGHT, Noise
 from daskgmm.model.objective import Objective
 from daskgmm.model.priors import DataMoments
