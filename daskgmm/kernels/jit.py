@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from daskgmm.kernels.cache import KernelCache
 
@@ -19,10 +21,27 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+class _StageLibrary(JITCodeLibrary):
+    """Code that is only ever inlined. Numba would optimise it and make machine code again at each level of calls."""
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # This keeps the copy that callers take.
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"  # LLVM emits nothing for these.
+
+
+class _StageCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _StageLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
 def stage(function: Callable[..., Any]) -> Any:
     """A function that only kernels call; it is cached as part of them. Left as calls, stages cost up to a third.
 
     Numba compiles a stage again for each literal argument, so callers of large ones write `np.intp(0)` for 0.
     """
     flags: dict[str, Any] = {**_FLAGS, "no_cpython_wrapper": True, "forceinline": True}
-    return numba.njit(**flags)(function)
+    return numba.njit(pipeline_class=_StageCompiler, **flags)(function)
