@@ -1,6 +1,6 @@
 """A model's verdict on each row, as columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +34,8 @@ def plan_predictions(source: Source, model: FittedModel, scorer: Scorer, format:
     elif arrays:
         places = [f.name for f in dataset.fields if f.name in dataset.dims and (source.grid or f.aside == "coordinate")]
         kept = list(dict.fromkeys(places + kept))
-    imputing = "filled" in scorer(Block(np.empty((0, len(source.features)), source.dtype), range(0)))
+    answers = scorer(Block(np.empty((0, len(source.features)), source.dtype), range(0)))
+    imputing = "filled" in answers
     source = (untransformed if imputing else rebuild)(source, keep=tuple(kept), ordered=not tiled, scoring=True)
     scores = scorer if model.classes else ClusterScorer(scorer, clusters_of(model))
     make = Predictions(
@@ -42,8 +43,12 @@ def plan_predictions(source: Source, model: FittedModel, scorer: Scorer, format:
     )
     empty = next(source.partitions[0].read()).take(slice(0, 0))
     wide = _wide(source) if imputing and tiled else {}
+    schema = make(empty).schema
+    coords = source.grid.coords if source.grid else ()
+    if format == "zarr" and "probability" in answers:
+        wide |= _probabilities(model, {*schema.names, *wide, *dataset.dims, dataset.feature_dim, *coords})
     outside = make.count_outside if model.features.transforms else None
-    columns = Columns(make, make(empty).schema, wide, _BLANKS, _attrs(source), outside, make.notices(empty))
+    columns = Columns(make, schema, wide, _BLANKS, _attrs(source), outside, make.notices(empty))
     if tiled:
         source = rebuild(source, most_rows=max(1, _TILE_BYTES // columns.row_bytes))
     return source, columns, tiled
@@ -96,8 +101,8 @@ class Predictions:
         results = {"label": _lookup(classes, best)} if classes else {"component": from_numpy(best)}
         results["log_density"] = from_numpy(scores["log_density"])
         if "probability" in scores:
-            for index, column in enumerate(scores["probability"].T):
-                results[f"probability_{classes[index] if classes else index}"] = from_numpy(column)
+            by_component = np.ascontiguousarray(scores["probability"].T)
+            results.update(zip(_probability_names(self.model), map(from_numpy, by_component), strict=True))
         if "anomaly" in scores:
             results["anomaly"] = from_numpy(scores["anomaly"])
             results["odd_feature"] = _lookup(self.model.features.names, scores["odd_feature"])
@@ -109,6 +114,24 @@ class Predictions:
 def _mark(name: str) -> str:
     """The name of what tells where a feature or a variable was filled in."""
     return f"imputed_{name}" if name else "imputed"
+
+
+def _outcomes(model: FittedModel) -> Sequence[Any]:
+    return model.classes or range(model.mixture.n_components)
+
+
+def _probability_names(model: FittedModel) -> tuple[str, ...]:
+    return tuple(f"probability_{outcome}" for outcome in _outcomes(model))
+
+
+def _probabilities(model: FittedModel, taken: set[str | None]) -> dict[str, Wide]:
+    """One variable for all K. Chunks hold fewer rows as K grows, so with a variable each the files would grow as K²."""
+
+    def free(name: str) -> str:
+        return free(f"{name}_") if name in taken else name
+
+    outcomes = pa.array(_outcomes(model)).to_numpy(zero_copy_only=False)
+    return {free("probability"): Wide(_probability_names(model), free("k"), outcomes)}
 
 
 def _lookup(values: tuple[Any, ...], indices: np.ndarray) -> pa.Array:

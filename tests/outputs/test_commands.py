@@ -27,8 +27,15 @@ READERS = {
     "out/": pd.read_parquet,
     "out.csv": lambda path: pd.read_csv(path, engine="pyarrow"),
     "out.tsv": lambda path: pd.read_csv(path, sep="\t", engine="pyarrow"),
-    "out.zarr": lambda path: xr.open_zarr(path).to_dataframe(),
+    "out.zarr": lambda path: as_columns(xr.open_zarr(path)),
 }
+
+
+def as_columns(dataset):
+    if "probability" in dataset:
+        columns = {f"probability_{k}": dataset.probability.sel(k=k, drop=True) for k in dataset.k.values}
+        dataset = dataset.drop_dims("k").assign(columns)
+    return dataset.to_dataframe()
 
 
 def joint(rows):
@@ -78,6 +85,33 @@ def test_predictions_come_in_input_order(output, where, frame):
 def test_a_filter_that_passes_nothing_gives_an_empty_table(output):
     assert run(predict, f"model.npz in.parquet --where a>99 -o {output}") == 0
     assert READERS[output](output)[["component", "log_density"]].shape == (0, 2)
+
+
+@pytest.mark.parametrize("data", ["in.parquet", "in.npy"])
+def test_more_probabilities_in_a_chunk_take_no_more_files(data, frame):
+    frame[:100].to_parquet("in.parquet")
+    np.save("in.npy", frame[["a", "b"]][:100])
+    files = []
+    for count in (3, 30):
+        parameters = (np.full(count, 1 / count), np.arange(2.0 * count).reshape(count, 2), np.ones((count, 2)))
+        names = "ab" if data == "in.parquet" else None
+        GaussianMixture.from_parameters(*parameters, "diag", feature_names=names).save(f"{count}.npz")
+        assert run(predict, f"{count}.npz {data} --probabilities -o {count}.zarr") == 0
+        got = xr.open_zarr(f"{count}.zarr").load().isel(row=slice(10, None))
+        assert_array_equal(got.probability.idxmax("k"), got.component)
+        files.append(len(list(Path(f"{count}.zarr").rglob("*"))))
+    assert files[0] == files[1]
+
+
+def test_zarr_probabilities_are_labelled_by_class_and_spare_the_input_s_names(frame):
+    frame = frame.dropna().assign(k=lambda rows: np.where(rows.a > 1, "high", "low"), probability=0.5)
+    GaussianDiscriminant().fit(frame[["a", "b"]], frame.k).save("classes.npz")
+    frame.to_parquet("in.parquet")
+    assert run(predict, "classes.npz in.parquet --keep k,probability --probabilities -o out.zarr") == 0
+    got = xr.open_zarr("out.zarr").load()
+    assert_array_equal(got.probability_.sel(k_="high") > 0.5, got.label == "high")
+    assert_array_equal(got.k, frame.k)
+    assert_array_equal(got.probability, 0.5)
 
 
 def test_kept_columns_keep_their_types(capsys):
