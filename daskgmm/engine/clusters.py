@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import dask
-from distributed import Client
+from distributed import Client, default_client
 
 from daskgmm.engine import remote
 from daskgmm.engine.cluster_config import ClusterConfig, load_config
@@ -97,6 +97,9 @@ def _connected(target: Any) -> Iterator[Client]:
             f"No Dask scheduler answers at {_one_line(target)}. Check the address, and the TLS settings if it has any."
         ) from error
     except (TypeError, ValueError, RuntimeError) as error:
+        with suppress(ValueError):  # The half-made client would stay Dask's default, and hang every later compute.
+            if (failed := default_client()).status != "running":
+                failed.close(timeout=CLOSE_SECONDS)
         raise InputError(
             f"Cannot connect to {_one_line(target)}: {_one_line(error)}. An address looks like tcp://host:8786; "
             "a tls:// one needs the certificates in a cluster config."

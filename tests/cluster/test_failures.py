@@ -86,6 +86,12 @@ def test_a_bad_address_is_refused_without_its_password():
     assert "secret" not in str(caught.value)
 
 
+def test_a_failed_connection_leaves_dask_s_own_scheduler_in_place():
+    with pytest.raises(InputError), open_cluster(scheduler="odd://127.0.0.1:1"):
+        pass
+    assert dask.base.get_scheduler() is None
+
+
 @pytest.mark.parametrize(
     ("package", "message"), [("__version__ = '0.0.1'", "has daskgmm 0.0.1"), ("raise ImportError", "cannot import")]
 )
