@@ -1,86 +1,87 @@
-"""Conditional means and covariances of the missing features of factor analysers, which run along the lanes.
+"""Rows with gaps under one group of factor analysers, or of diagonal components, which have no factors.
 
 With M = I + WᵀΨ⁻¹W and h = WᵀΨ⁻¹(x - μ) over the observed features, the factors have covariance C = M⁻¹ and mean
 z = Ch. Gap j then has mean μ_j + w_j·z, variance ψ_j + w_j·C·w_j, and covariance w_j·C with the factors.
 """
 
-from typing import Any
-
 from numpy import ndarray
 
-from daskgmm.kernels.conditioning import invert, run_mass
-from daskgmm.kernels.jit import kernel, stage
-from daskgmm.kernels.simd import add_lanes, at, lanes, load_narrow, splat_narrow, store
+from daskgmm.kernels.cholesky import factorise, invert, solve
+from daskgmm.kernels.gap_arguments import MASS, OFFSET, TRIANGLE, GapScratch, GapSums, GapTerms
+from daskgmm.kernels.jit import stage
+from daskgmm.kernels.simd import SPAN, add_lanes, at, lanes, load, load_narrow, splat, splat_narrow, store
 
 
 @stage
-def _row_times(covariances: ndarray, line: int, vectors: ndarray, index: int, lane: int) -> Any:
-    """The row of a C that starts at `line`, times vectors[index]."""
-    total = splat_narrow(covariances, 0)
-    for b in range(vectors.shape[1]):
-        total += load_narrow(covariances, line + b, lane) * load_narrow(vectors, index, b, lane)
-    return total
+def record_factors(terms: GapTerms, scratch: GapScratch, group: int, t: int) -> None:
+    """For the run that starts at row t."""
+    records, corner, size = scratch.records[group], at(scratch.corners, t), at(scratch.sizes, t)
+    offset, cell = splat_narrow(records, 0), corner + TRIANGLE
+    for gap in range(size):
+        offset += load_narrow(terms.noise_logs, group, at(scratch.gaps, t, gap), 0)
+    for a in range(terms.n_factors):
+        for b in range(a + 1):
+            precision = load_narrow(terms.precisions, group, a, b, 0)
+            for gap in range(size):
+                j = at(scratch.gaps, t, gap)
+                precision -= load_narrow(terms.loadings, group, a, j, 0) * load_narrow(terms.gains, group, b, j, 0)
+            store(precision, records, cell, 0)
+            cell += 1
+    store(offset - factorise(records, corner + TRIANGLE, terms.n_factors) * 0.5, records, corner + OFFSET, 0)
 
 
-@kernel
-def condition_factors(
-    run_starts: ndarray,
-    run_sizes: ndarray,
-    gap_features: ndarray,
-    pulls: ndarray,
-    means: ndarray,
-    loadings: ndarray,
-    gains: ndarray,
-    scratch: ndarray,
-    covariances: ndarray,
-    fills: ndarray,
-    offsets: ndarray,
-) -> None:
-    """Turn each run's complete M into its C, write each gap's mean, and add ½ log det(2πC) to each row's offset."""
-    count, gap = loadings.shape[1], 0
-    for run in range(len(run_sizes)):
-        size, first, last, corner = at(run_sizes, run), at(run_starts, run), at(run_starts, run + 1), run * count**2
-        for lane in range(0, means.shape[1], lanes(means)):
-            for j in gap_features[gap : gap + size]:
-                for a in range(count):
-                    loading = 0 - load_narrow(loadings, j, a, lane)
-                    for b in range(count):
-                        add_lanes(loading * load_narrow(gains, j, b, lane), covariances, corner + a * count + b, lane)
-            invert(covariances, corner, count, lane, scratch)
-            for row in range(first, last):
-                add_lanes(load_narrow(scratch, 0, lane), offsets, row, lane)
-                for a in range(count):
-                    store(_row_times(covariances, corner + a * count, pulls, row, lane), scratch, 1 + a, lane)
-                for own in range(gap + (row - first) * size, gap + (row - first + 1) * size):
-                    j = at(gap_features, own)
-                    fill = load_narrow(means, j, lane)
-                    for a in range(count):
-                        fill += load_narrow(loadings, j, a, lane) * load_narrow(scratch, 1 + a, lane)
-                    store(fill, fills, own, lane)
-        gap += size * (last - first)
+@stage
+def fill_by_factors(terms: GapTerms, scratch: GapScratch, group: int, t: int, column: int) -> None:
+    for gap in range(at(scratch.sizes, t)):
+        j, fill = at(scratch.gaps, t, gap), splat_narrow(terms.means, 0)
+        for a in range(terms.n_factors):
+            fill += load_narrow(terms.loadings, group, a, j, 0) * load_narrow(scratch.unknowns, group, t, a, 0)
+        store(fill, scratch.deviations, j, column)
+    for a in range(terms.n_factors):
+        store(load_narrow(scratch.unknowns, group, t, a, 0), scratch.deviations, terms.means.shape[1] + a, column)
 
 
-@kernel
-def add_factor_covariances(
-    run_starts: ndarray,
-    run_sizes: ndarray,
-    gap_features: ndarray,
-    loadings: ndarray,
-    covariances: ndarray,
-    shares: ndarray,
-    cross: ndarray,
-    squares: ndarray,
-) -> None:
-    """Add each row's C to squares (q, q, lanes), and w_j·C to cross (D, q, lanes), times its shares."""
-    count, gap = loadings.shape[1], 0
-    for run in range(len(run_sizes)):
-        size, first, last, corner = at(run_sizes, run), at(run_starts, run), at(run_starts, run + 1), run * count**2
-        for lane in range(0, shares.shape[1], lanes(shares)):
-            mass = run_mass(shares, first, last, lane)
-            for a in range(count):
-                for b in range(count):
-                    add_lanes(mass * load_narrow(covariances, corner + a * count + b, lane), squares, a, b, lane)
-            for j in gap_features[gap : gap + size]:
-                for a in range(count):
-                    add_lanes(mass * _row_times(covariances, corner + a * count, loadings, j, lane), cross, j, a, lane)
-        gap += size * (last - first)
+@stage
+def factor_distances(terms: GapTerms, scratch: GapScratch, group: int, length: int, out: ndarray) -> None:
+    """Find the factors' means, and write half of each row's squared Mahalanobis distance, by Woodbury's identity."""
+    deviations, scales, gains, step = scratch.deviations, terms.whiteners[group, 0], terms.gains[group], lanes(out)
+    top = len(scales)
+    for column in range(0, length * step, SPAN * step):
+        even = odd = splat(out, 0)
+        for j in range(0, top, 2):
+            y0 = load(deviations, j, column) * load_narrow(scales, j, 0)
+            y1 = load(deviations, j + 1, column) * load_narrow(scales, j + 1, 0)
+            even += y0 * y0
+            odd += y1 * y1
+        store(even + odd, out, column)
+        for a in range(0, terms.n_factors, 2):
+            h0 = h1 = splat(out, 0)
+            for j in range(top):
+                h0 += load(deviations, j, column) * load_narrow(gains, a, j, 0)
+                h1 += load(deviations, j, column) * load_narrow(gains, a + 1, j, 0)
+            store(h0, deviations, top + a, column)
+            store(h1, deviations, top + a + 1, column)
+    for t in range(length if terms.n_factors else 0):
+        factors = scratch.unknowns[group, t]
+        for a in range(terms.n_factors):
+            store(load_narrow(deviations, top + a, t * step), factors, a, 0)
+        explained = solve(scratch.records[group], at(scratch.corners, t) + TRIANGLE, terms.n_factors, factors)
+        store(load_narrow(out, t * step) - explained * 0.5, out, t * step)
+
+
+@stage
+def add_factor_covariance(terms: GapTerms, scratch: GapScratch, group: int, t: int, sums: GapSums) -> None:
+    """Add C and each w_j·C, times the mass of the run that ends at row t."""
+    records, corner, size = scratch.records[group], at(scratch.corners, t), at(scratch.sizes, t)
+    mass, covariance = load_narrow(records, corner + MASS, 0), scratch.covariance
+    for gap in range(size):
+        add_lanes(mass, sums.unobserved, group, at(scratch.gaps, t, gap), 0)
+    invert(records, corner + TRIANGLE, terms.n_factors, covariance)
+    for a in range(terms.n_factors):
+        for b in range(a + 1):
+            add_lanes(mass * load_narrow(covariance, a, b, 0), sums.products, group, a, terms.means.shape[1] + b, 0)
+        for gap in range(size):
+            j, value = at(scratch.gaps, t, gap), splat_narrow(records, 0)
+            for b in range(terms.n_factors):
+                value += load_narrow(covariance, a, b, 0) * load_narrow(terms.loadings, group, b, j, 0)
+            add_lanes(mass * value, sums.cross, group, a, j, 0)

@@ -1,21 +1,18 @@
 """Rows grouped by their pattern of gaps, since rows that share one share its conditional covariances."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from daskgmm.model.block import count_gaps
-from daskgmm.model.covariances import Dense
-from daskgmm.model.mixture import Mixture
-
-_SLAB_CELLS = 1 << 18
+_LONGEST_RUN = 256  # A run's mass is summed in the precision of the rows.
+_PROBED_ROWS = 32
+_SHORT_BLOCK = 2048  # rows, beside whose sweep even a probe costs several percent
 
 
-class Runs(NamedTuple):
-    """Stretches of consecutive rows that share a pattern of gaps."""
-
-    starts: np.ndarray  # one more than there are runs
-    sizes: np.ndarray  # gaps in each row of the run
+def mostly_incomplete(rows: np.ndarray) -> bool:
+    """Whether so few of a sample of the rows are complete that a faster sweep of those would not repay trying all."""
+    if len(rows) < _SHORT_BLOCK:
+        return False
+    missing = np.isnan(rows[:: len(rows) // _PROBED_ROWS])
+    return bool(np.count_nonzero(missing) and missing.any(1).mean() > 0.75)
 
 
 def pattern_keys(missing: np.ndarray) -> np.ndarray:
@@ -27,24 +24,21 @@ def pattern_keys(missing: np.ndarray) -> np.ndarray:
     return np.packbits(padded).view(f"u{bits // 8}" if n_features <= 64 else f"V{bits // 8}")
 
 
-def runs_of(missing: np.ndarray) -> Runs:
-    keys = pattern_keys(missing)
-    starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
-    return Runs(starts, count_gaps(missing[starts[:-1]]))
+def sort_by_pattern(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An order for the rows, and their counts of gaps in that order.
+
+    It goes by the count first, so that the processor can predict the length of the kernel's short loops.
+    """
+    keys = pattern_keys(np.isnan(rows))
+    words = keys[:, None].view(keys.dtype if keys.dtype.kind == "u" else np.uint8)
+    counts = np.bitwise_count(words).sum(1, np.min_scalar_type(rows.shape[1]))  # Narrow integers sort by radix.
+    order = np.lexsort((keys, counts))
+    return order, counts.take(order)
 
 
-def slabs_by_pattern(missing: np.ndarray, mixture: Mixture) -> list[np.ndarray]:
-    """Row indices sorted by pattern, in slabs whose conditional moments take bounded memory."""
-    keys = pattern_keys(missing)
-    order = np.argsort(keys, kind="stable")
-    sizes = count_gaps(missing)[order]
-    cells = sizes + 3 + (mixture.n_factors + 2) * mixture.n_factors
-    budget = _SLAB_CELLS // mixture.n_components
-    if isinstance(mixture.covariance, Dense):
-        keys = keys[order]
-        cells[1:] += np.where(keys[1:] != keys[:-1], sizes[1:] ** 2, 0)
-        budget = max(budget, 4 * mixture.n_features**2)  # Each slab pays for one set of statistics.
-    else:
-        budget = max(budget, 16 * mixture.n_features * (mixture.n_factors + 1))
-    slab = np.cumsum(cells) // budget
-    return np.split(order, np.flatnonzero(slab[1:] != slab[:-1]) + 1)
+def run_openings(rows: np.ndarray) -> np.ndarray:
+    """(n + 1,), true where a run of rows with one pattern starts, and after the last row."""
+    keys, opens = pattern_keys(np.isnan(rows)), np.ones(len(rows) + 1, bool)
+    opens[1:-1] = keys[1:] != keys[:-1]
+    opens[::_LONGEST_RUN] = True
+    return opens

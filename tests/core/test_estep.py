@@ -132,6 +132,25 @@ def test_each_route_over_several_tiles(family, shape, separation, dtype):
     check_against_reference(block, mixture, TOLERANCE[dtype])
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("family", ["full", "tied", "diag", "factor"])
+def test_rows_that_nearly_all_have_gaps_are_swept_once(family, dtype, monkeypatch):
+    """Some patterns are unique, one outlasts a tile and a run, and some rows have so many gaps that a tile is cut."""
+    block, mixture = make_case(14, family, (2100, 5, 13), weighted=True, dtype=dtype)
+    rng = np.random.default_rng(14)
+    block.rows[:1500, [2, 7]] = np.nan
+    block.rows[1500:2060][rng.random((560, 13)) < np.linspace(0.2, 0.9, 560)[:, None]] = np.nan
+    monkeypatch.setattr("daskgmm.kernels.estep._sweep_complete", None)
+    check_against_reference(block, mixture, TOLERANCE[dtype])
+
+
+def test_float32_gaps_in_nearly_collinear_features_keep_their_density():
+    covariance = np.array([[1, 0.9999, 0], [0.9999, 1, 0], [0, 0, 1]])
+    mixture = Mixture(FAMILIES["full"], np.ones(1), np.zeros((1, 3)), Dense(covariance[None]))
+    scores = expect(Block(np.array([[np.nan, np.nan, 0]], "f4"), range(1)), mixture, Wanted()).scores
+    assert_allclose(scores, -np.log(2 * np.pi) / 2, rtol=1e-6)
+
+
 @pytest.mark.parametrize("processor", [("haswell", "+avx,+avx2,+fma"), ("generic", "")], ids=["256 bits", "128 bits"])
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="emulates narrower x86 processors")
 def test_other_vector_widths(processor, tmp_path):
@@ -158,7 +177,8 @@ def test_float32_is_accurate_at_a_large_offset(family):
 
 def test_float32_rows_too_far_out_are_redone_in_float64():
     block, mixture = make_case(5, "full", (50, 3, 3), dtype="f4")
-    block.rows[7] = 1e20
+    block.rows[7:9] = 1e20
+    block.rows[8, 0] = np.nan
     right = reference.log_density(block.rows, mixture.weights, mixture.means, mixture.matrices())
     assert_allclose(expect(block, mixture, STATISTICS).scores, right, rtol=1e-5)
 
