@@ -4,12 +4,14 @@ import numpy as np
 
 from daskgmm.kernels.estep import expect
 from daskgmm.kernels.gaps import marginal_log_peaks
-from daskgmm.kernels.patterns import pattern_keys, slabs_by_pattern
+from daskgmm.kernels.patterns import pattern_keys, sort_by_pattern
 from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.model.block import Block
 from daskgmm.model.calibration import GapScales
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
+
+_SLAB_CELLS = 1 << 16  # of rows x components at a time
 
 
 def _log_tail(scores: np.ndarray, peaks: np.ndarray, weights: np.ndarray, dimensions: np.ndarray) -> np.ndarray:
@@ -32,8 +34,8 @@ def _equally_unusual(rows: np.ndarray, scores: np.ndarray, mixture: Mixture) -> 
         dimensions = np.full(len(levels), mixture.n_features)
         mixture.prepared["tails"] = _log_tail(levels, mixture.log_peaks, mixture.weights, dimensions), levels
     missing, matched = np.isnan(rows), np.empty(len(rows))
-    for slab in slabs_by_pattern(missing, mixture):
-        peaks = marginal_log_peaks(rows[slab].astype(np.float64), mixture)
+    for slab in np.array_split(sort_by_pattern(rows)[0], 1 + len(rows) * mixture.n_components // _SLAB_CELLS):
+        peaks = marginal_log_peaks(rows[slab], mixture)
         tails = _log_tail(scores[slab], peaks, mixture.weights, (~missing[slab]).sum(1))
         matched[slab] = np.interp(tails, *mixture.prepared["tails"])
     return matched

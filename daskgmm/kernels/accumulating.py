@@ -3,21 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
-from daskgmm.kernels.arguments import (
-    DENSE,
-    FACTORS,
-    NOT_NOISE,
-    SCALE,
-    WEIGHT,
-    WHITENED,
-    Batch,
-    Results,
-    Scratch,
-    Terms,
-    Tile,
-)
+from daskgmm.kernels.arguments import DENSE, FACTORS, NOT_NOISE, SCALE, WEIGHT, WHITENED, Results, Scratch, Terms, Tile
 from daskgmm.kernels.jit import stage
-from daskgmm.kernels.loading import fill_gaps, transpose
+from daskgmm.kernels.loading import transpose
 from daskgmm.kernels.moments import (
     PAIRWISE_FEATURES,
     listed_dense_moments,
@@ -67,30 +55,23 @@ def _add_listed_rows(components: ndarray, terms: Terms, scratch: Scratch, rows: 
 
 
 @stage
-def accumulate(
-    batch: Batch, terms: Terms, centre: ndarray, scratch: Scratch, tile: Tile, rows: ndarray, results: Results
-) -> None:
+def accumulate(terms: Terms, centre: ndarray, scratch: Scratch, tile: Tile, rows: ndarray, results: Results) -> None:
     columns, shares, per_row, lengths = scratch.columns, scratch.shares, scratch.per_row, scratch.lengths
-    width, n_features, rows_loaded = tile.width, terms.n_features, tile.by_rows
+    width, n_features, any_listed = tile.width, terms.n_features, False
     for t in range(0, width, SPAN * lanes(shares)):
         store(load(per_row, SCALE, t) * load(per_row, WEIGHT, t), per_row, SCALE, t)
-    for low in range(0, len(tile.components), tile.together):
-        components, any_listed = tile.components[low : low + tile.together], False
-        for k in components:
-            active = weigh(shares, per_row, width, k, at(terms.negligible, k), results.mass)
-            lengths[k] = 0
-            if active > terms.listed_share * width and not tile.by_rows:
-                fill_gaps(batch, tile, k, columns, True)
-                _add_all_rows(k, terms, scratch, width, results)
-            elif active:
-                list_rows(shares, width, k, scratch.listed)
-                lengths[k], any_listed = active, True
-        if any_listed:
-            if not rows_loaded:
-                transpose(columns[:n_features, : tile.length], scratch.rows)
-                rows_loaded = True
-            fill_gaps(batch, tile, at(components, 0), scratch.rows, False)
-            _add_listed_rows(components, terms, scratch, rows, results)
+    for k in tile.components:
+        active = weigh(shares, per_row, width, k, at(terms.negligible, k), results.mass)
+        lengths[k] = 0
+        if active > terms.listed_share * width and not tile.by_rows:
+            _add_all_rows(k, terms, scratch, width, results)
+        elif active:
+            list_rows(shares, width, k, scratch.listed)
+            lengths[k], any_listed = active, True
+    if any_listed:
+        if not tile.by_rows:
+            transpose(columns[:n_features, : tile.length], scratch.rows)
+        _add_listed_rows(tile.components, terms, scratch, rows, results)
     if terms.form == WHITENED:
         for t in range(0, width if terms.background > -np.inf else 0, SPAN * lanes(shares)):
             store(load(per_row, WEIGHT, t) * load(per_row, NOT_NOISE, t), per_row, WEIGHT, t)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 from numpy import ndarray
 
 # A kernel's forms. The last two are DIAGONAL with a projection: to each component's factors, or of the rows beforehand.
@@ -13,10 +12,6 @@ class Batch(NamedTuple):
     rows: ndarray  # (n, D)
     weights: ndarray  # (n,)
     labels: ndarray  # (n,)
-    offsets: ndarray  # (n, K or more), added to the log-densities
-    gap_rows: ndarray  # (gaps,), ascending
-    gap_features: ndarray  # (gaps,)
-    fills: ndarray  # (gaps, K or more), each component's value for each gap
 
 
 class Candidates(NamedTuple):
@@ -95,8 +90,5 @@ class Tile(NamedTuple):
     start: int
     length: int
     width: int  # the length, rounded up to whole vectors
-    first_gap: np.intp
-    end_gap: np.intp
-    together: int  # components at a time; each fills gaps in its own way
     by_rows: bool  # the features run along the lanes throughout
     components: ndarray  # those that its rows are evaluated on

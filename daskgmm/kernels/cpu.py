@@ -1,11 +1,11 @@
 """Calls the tile kernel on a block, and reads its sums out as statistics."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
 
-from daskgmm.kernels.arguments import DENSE, WHITENED, Batch, Candidates, Results
+from daskgmm.kernels.arguments import DENSE, NOISE_MASS, UNSCORED, WHITENED, Batch, Candidates, Results
 from daskgmm.kernels.candidates import all_components
 from daskgmm.kernels.result import Expectation, Ranking, Wanted
 from daskgmm.kernels.scratch import scratch_for
@@ -17,17 +17,11 @@ from daskgmm.model.covariances import LowRank
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.statistics import Statistics
 
-_NO_FLOATS, _NO_INDICES = np.empty(0), np.empty(0, np.intp)
+_NO_FLOATS = np.empty(0)
 _NO_PRODUCTS = (np.empty((0, 0)), np.empty((0, 0, 0)))
+_Sums = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+_NO_SUMS = (_NO_FLOATS, *_NO_PRODUCTS, *_NO_PRODUCTS)
 _NO_RANKING = Ranking.blank(0, 0)
-
-
-class Gaps(NamedTuple):
-    """The missing cells in row order, and each component's value for them."""
-
-    rows: np.ndarray
-    features: np.ndarray
-    fills: np.ndarray
 
 
 def weight_unit(weights: np.ndarray | None) -> float:
@@ -50,63 +44,66 @@ def _entry_point(arguments: tuple[Any, ...]) -> Any:
     return _compiled[dtype]
 
 
-def sweep(
-    block: Block,
-    mixture: Mixture,
-    wanted: Wanted,
-    offsets: np.ndarray | None = None,
-    gaps: Gaps | None = None,
-    candidates: Candidates | None = None,
-) -> Expectation:
-    """The E-step in the precision of the rows. Rows with gaps that `gaps` does not fill are left unscored."""
-    rows, weights, dtype, n_components = block.rows, block.weights, block.rows.dtype, mixture.n_components
-    whiten = gaps is None and whitening_once_pays(mixture, dtype)
+def batch_of(block: Block, mixture: Mixture, unit: float) -> Batch:
+    return Batch(
+        block.rows,
+        _NO_FLOATS if block.weights is None else block.weights / unit,
+        NO_CODES if block.labels is None or mixture.owners is None else np.ascontiguousarray(block.labels, np.int32),
+    )
+
+
+def blank_results(rows: np.ndarray, mixture: Mixture, wanted: Wanted, sums: _Sums = _NO_SUMS) -> Results:
+    ranking = Ranking.blank(len(rows), wanted.ranks) if wanted.ranks else _NO_RANKING
+    only_best = wanted.log_joint or not (wanted.densities or wanted.probabilities or wanted.statistics)
+    return Results(
+        np.empty(len(rows)),
+        np.zeros(4),
+        np.empty(len(rows), np.int32) if wanted.components else NO_CODES,
+        np.empty((len(rows) * wanted.probabilities, mixture.n_components), rows.dtype),
+        *ranking,
+        *sums,
+        only_best,
+    )
+
+
+def read_out(results: Results, wanted: Wanted, unit: float) -> Expectation:
+    """All but the statistics."""
+    likelihood, ambiguity, *_ = results.totals.tolist()
+    result = Expectation(results.scores, unit * likelihood, unit * ambiguity)
+    result.components = results.components if wanted.components else None
+    result.probabilities = results.probabilities if wanted.probabilities else None
+    result.ranking = Ranking(results.ranked, results.log_odds) if wanted.ranks else None
+    return result
+
+
+def sweep(block: Block, mixture: Mixture, wanted: Wanted, candidates: Candidates | None = None) -> Expectation:
+    """The E-step in the precision of the rows. Rows with gaps are left unscored."""
+    rows, dtype, n_components = block.rows, block.rows.dtype, mixture.n_components
+    whiten = whitening_once_pays(mixture, dtype)
     key = (dtype.char, whiten, whiten and wanted.densities)
     if (prepared := mixture.prepared.get(key)) is None:
         whitening = whitening_of(mixture, wanted.densities) if whiten else None
         prepared = mixture.prepared[key] = prepare(mixture, dtype, whitening)
     terms, projection, layout, _, peak_errors = prepared
 
-    unit = weight_unit(weights)
-    none = np.empty((0, 0), dtype)
-    batch = Batch(
-        rows,
-        _NO_FLOATS if weights is None else weights / unit,
-        NO_CODES if block.labels is None or mixture.owners is None else np.ascontiguousarray(block.labels, np.int32),
-        none if offsets is None else np.ascontiguousarray(offsets, dtype),
-        _NO_INDICES if gaps is None else np.ascontiguousarray(gaps.rows, np.intp),
-        _NO_INDICES if gaps is None else np.ascontiguousarray(gaps.features, np.intp),
-        none if gaps is None else np.ascontiguousarray(gaps.fills, dtype),
-    )
+    unit = weight_unit(block.weights)
+    batch = batch_of(block, mixture, unit)
     moments, products = (_NO_FLOATS, *_NO_PRODUCTS), _NO_PRODUCTS
     if wanted.statistics:
         second_shape = (len(terms.whiteners), *layout.second_shape)
         moments = (np.zeros(n_components), np.zeros(terms.anchors.shape), np.zeros(second_shape))
         if terms.rank:
             products = (np.zeros(layout.products_shape[::2]), np.zeros(layout.products_shape))
-    ranking = Ranking.blank(len(rows), wanted.ranks) if wanted.ranks else _NO_RANKING
-    results = Results(
-        np.empty(len(rows)),
-        np.zeros(4),
-        np.empty(len(rows), np.int32) if wanted.components else NO_CODES,
-        np.empty((len(rows), n_components), dtype) if wanted.probabilities else none,
-        *ranking,
-        *moments,
-        *products,
-        wanted.log_joint or not (wanted.densities or wanted.probabilities or wanted.statistics),
-    )
+    results = blank_results(rows, mixture, wanted, (*moments, *products))
     candidates = candidates or all_components(len(rows), n_components)
     arguments = (batch, candidates, terms, projection, scratch_for(layout, n_components, dtype), results)
     _entry_point(arguments)(*arguments)
 
-    likelihood, ambiguity, unscored, noise = results.totals.tolist()
-    result = Expectation(results.scores, unit * likelihood, unit * ambiguity, all_scored=not unscored)
-    result.components = results.components if wanted.components else None
-    result.probabilities = results.probabilities if wanted.probabilities else None
-    result.ranking = ranking if wanted.ranks else None
+    result = read_out(results, wanted, unit)
+    result.all_scored = not results.totals[UNSCORED]
     if wanted.statistics:
         statistics = _statistics(results, prepared, mixture)
-        statistics.noise = noise
+        statistics.noise = float(results.totals[NOISE_MASS])
         result.statistics = statistics if unit == 1 else statistics * unit
         if peak_errors is not None:
             result.log_likelihood += float(result.statistics.mass @ peak_errors)

@@ -201,7 +201,7 @@ def sweep_measured(
         components = candidates.components[at(candidates.list_bounds, group) : at(candidates.list_bounds, group + 1)]
         end = at(candidates.row_bounds, group + 1)
         for start in range(at(candidates.row_bounds, group), end, LANES):
-            tile = Tile(start, min(LANES, end - start), LANES, np.intp(0), np.intp(0), 1, False, components)
+            tile = Tile(start, min(LANES, end - start), LANES, False, components)
             _load(data, start, tile.length, buffers)
             for k in components:
                 _sweep(parameters, k, buffers)

@@ -1,4 +1,4 @@
-"""The one E-step. Complete rows take the fastest sweep; those it leaves unscored are redone in float64, gaps filled."""
+"""The one E-step. Complete rows take the fastest sweep; those it leaves unscored go to the one for gaps."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,14 +8,14 @@ import numpy as np
 from daskgmm.errors import InputError
 from daskgmm.kernels.arguments import Candidates
 from daskgmm.kernels.candidates import renumber, unions
-from daskgmm.kernels.cpu import sweep
+from daskgmm.kernels.cpu import blank_results, read_out, sweep
 from daskgmm.kernels.deconvolution import sweep_errors
-from daskgmm.kernels.gaps import sweep_gaps
+from daskgmm.kernels.gaps import float32_conditions, sweep_gaps
 from daskgmm.kernels.noise import beside_noise
-from daskgmm.kernels.patterns import slabs_by_pattern
+from daskgmm.kernels.patterns import mostly_incomplete, sort_by_pattern
 from daskgmm.kernels.result import Expectation, Wanted
 from daskgmm.kernels.tied import whitening_once_pays
-from daskgmm.model.block import Block, count_gaps
+from daskgmm.model.block import Block
 from daskgmm.model.covariances import Dense, LowRank
 from daskgmm.model.families import FAMILIES
 from daskgmm.model.mixture import Mixture
@@ -55,7 +55,10 @@ def expect(
         wanted = wanted._replace(densities=True)  # Only they can be weighed against it.
     if block.rows.dtype == np.float32 and not float32_suffices(mixture):
         block = _in_float64(block)
-    result = _sweep_complete(block, mixture, wanted, device, candidates)
+    if device == "cpu" and mostly_incomplete(block.rows):
+        result = _unscored(block, mixture, wanted)
+    else:
+        result = _sweep_complete(block, mixture, wanted, device, candidates)
     result.filled = block.rows.astype(np.float64) if wanted.filled else None
     if not result.all_scored and (unscored := np.isnan(result.scores)).any():
         rows = np.flatnonzero(unscored)
@@ -66,6 +69,17 @@ def expect(
 
 def _in_float64(block: Block) -> Block:
     return replace(block, rows=block.rows.astype(np.float64, copy=False))
+
+
+def _unscored(block: Block, mixture: Mixture, wanted: Wanted) -> Expectation:
+    """What a sweep that could score no row would give."""
+    result = read_out(blank_results(block.rows, mixture, wanted), wanted, 1)
+    result.scores.fill(np.nan)
+    if result.ranking is not None:
+        result.ranking.components.fill(0)
+        result.ranking.log_odds.fill(-np.inf)
+    result.statistics = sweep(Block(block.rows[:0], range(0)), mixture, wanted).statistics
+    return result
 
 
 def _sweep_complete(
@@ -93,29 +107,29 @@ def _redo(
     """On those `components`, or on all."""
     mixture = mixture if components is None else mixture.take(components)
     block = replace(block, kept=None)
-    missing = np.isnan(block.take(unscored).rows)
-    observed = count_gaps(missing) < mixture.n_features
-    hopeless = [unscored[~observed]]
+    order, counts = sort_by_pattern(block.rows if len(unscored) == len(block) else block.take(unscored).rows)
+    where, empty = np.split(unscored.take(order), [np.searchsorted(counts, mixture.n_features)])
     if result.filled is not None:
-        result.filled[hopeless[0]] = mixture.mean
-    unscored = unscored[observed]
-    for slab in slabs_by_pattern(missing[observed], mixture) if len(unscored) else ():
-        where = unscored[slab]
-        rows = _in_float64(block.take(where))
-        if np.isinf(rows.rows).any():
-            raise InputError("the data holds infinity: replace it with NaN, or pass it as a missing value")
-        with np.errstate(invalid="ignore", over="ignore"):
-            part = beside_noise(sweep_gaps, rows, mixture, wanted)
-        overflowed = np.isnan(part.scores)
-        part.scores[overflowed] = -np.inf
-        if components is not None:
-            renumber(part, components, result.statistics)
-        result.absorb(part, where)
-        hopeless.append(where[overflowed])
+        result.filled[empty] = mixture.mean
+    narrow = block.rows.dtype == np.float32 and mixture.noise is None and float32_conditions(mixture)
+    for dtype in (np.float32, np.float64) if narrow else (np.float64,):
+        if len(where):
+            rows = block.take(where)
+            if np.isinf(rows.rows).any():
+                raise InputError("the data holds infinity: replace it with NaN, or pass it as a missing value")
+            rows = replace(rows, rows=rows.rows.astype(dtype, copy=False))
+            with np.errstate(invalid="ignore", over="ignore"):
+                part = beside_noise(sweep_gaps, rows, mixture, wanted)
+            if components is not None:
+                renumber(part, components, result.statistics)
+            result.absorb(part, where)
+            where = where[np.isnan(part.scores)]
+    result.scores[where] = -np.inf  # They overflow even float64.
+    hopeless = np.concatenate([empty, where])
     if result.components is not None:
-        result.components[np.concatenate(hopeless)] = -1
+        result.components[hopeless] = -1
     if result.probabilities is not None:
-        result.probabilities[np.concatenate(hopeless)] = np.nan
+        result.probabilities[hopeless] = np.nan
 
 
 def warm_up(dtype: np.dtype) -> None:

@@ -1,8 +1,8 @@
-"""Getting rows, their weights and the values for their gaps into a tile."""
+"""Getting rows and their weights into a tile."""
 
 from numpy import ndarray
 
-from daskgmm.kernels.arguments import WEIGHT, Batch, Tile
+from daskgmm.kernels.arguments import WEIGHT, Tile
 from daskgmm.kernels.jit import stage
 from daskgmm.kernels.simd import SPAN, SQUARE, at, lanes, load_narrow, prefetch, splat, store, transpose_square
 
@@ -44,10 +44,3 @@ def load_weights(weights: ndarray, tile: Tile, per_row: ndarray) -> None:
         per_row[WEIGHT, t] = at(weights, tile.start + t)
     for t in range(tile.length, tile.width):
         per_row[WEIGHT, t] = 0
-
-
-@stage
-def fill_gaps(batch: Batch, tile: Tile, k: int, cells: ndarray, transposed: bool) -> None:
-    for gap in range(tile.first_gap, tile.end_gap):
-        t, j = at(batch.gap_rows, gap) - tile.start, at(batch.gap_features, gap)
-        store(at(batch.fills, gap, k), cells, j if transposed else t, t if transposed else j)

@@ -24,13 +24,6 @@ from daskgmm.model.noise import NOISE
 
 
 @stage
-def add_offsets(offsets: ndarray, shares: ndarray) -> None:
-    for t in range(len(offsets)):
-        for k in range(len(shares)):
-            store(at(shares, k, t) + at(offsets, t, k), shares, k, t)
-
-
-@stage
 def mask_labels(labels: ndarray, owners: ndarray, components: ndarray, shares: ndarray) -> None:
     for k in components:
         for t in range(len(labels)):

@@ -12,8 +12,8 @@ from daskgmm.model.covariances import Dense, LowRank
 from daskgmm.model.mixture import Mixture
 
 # Further out, float32 squares come near overflow.
-_LOWEST_SCORE = {4: -1e8, 8: -np.inf}
-_ROUNDING = {4: 2.0**-24, 8: 2.0**-53}
+LOWEST_SCORE = {4: -1e8, 8: -np.inf}
+ROUNDING = {4: 2.0**-24, 8: 2.0**-53}
 NO_CODES = np.empty(0, np.int32)
 
 
@@ -57,13 +57,13 @@ def prepare(mixture: Mixture, dtype: np.dtype, whitening: Whitening | None = Non
         rounded_peaks = peaks.astype(dtype)
         peak_errors = peaks - rounded_peaks
     # All that is skipped adds up to less than one rounding of the component's mass.
-    negligible = mixture.shares * _ROUNDING[dtype.itemsize]
+    negligible = mixture.shares * ROUNDING[dtype.itemsize]
     owners = NO_CODES if mixture.owners is None else mixture.owners.astype(np.int32)
     background = -np.inf if mixture.noise is None else mixture.noise.log_height - level
     scalars = (
         level,
         background,
-        _LOWEST_SCORE[dtype.itemsize],
+        LOWEST_SCORE[dtype.itemsize],
         form,
         n_features,
         rank,

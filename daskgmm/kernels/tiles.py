@@ -1,4 +1,4 @@
-"""The fused E-step, a tile at a time: fill gaps, log-densities, label mask, normalise and weight, accumulate."""
+"""The fused E-step, a tile at a time: log-densities, label mask, normalise and weight, accumulate."""
 
 import numpy as np
 from numpy import ndarray
@@ -31,14 +31,14 @@ from daskgmm.kernels.densities import (
     project,
 )
 from daskgmm.kernels.jit import kernel, stage
-from daskgmm.kernels.loading import fill_gaps, load_weights, transpose
+from daskgmm.kernels.loading import load_weights, transpose
 from daskgmm.kernels.moments import mirror
-from daskgmm.kernels.shares import add_offsets, mask_labels, normalise, rank
+from daskgmm.kernels.shares import mask_labels, normalise, rank
 from daskgmm.kernels.simd import SPAN, add_total, at, lanes, load_doubles, splat, store, where_above
 
 
 @stage
-def _log_joint(batch: Batch, terms: Terms, projection: Projection, scratch: Scratch, tile: Tile, rows: ndarray) -> None:
+def _log_joint(terms: Terms, projection: Projection, scratch: Scratch, tile: Tile, rows: ndarray) -> None:
     columns, shares, width, n_features = scratch.columns, scratch.shares, tile.width, terms.n_features
     means, whiteners, biases, peaks = terms.means, terms.whiteners, terms.biases, terms.peaks
     if tile.by_rows:
@@ -47,17 +47,15 @@ def _log_joint(batch: Batch, terms: Terms, projection: Projection, scratch: Scra
     if terms.form == WHITENED:
         project(columns, width, projection, np.intp(0), terms.rank == n_features, scratch.whitened)
         columns, n_features = scratch.whitened, terms.rank
-    for low in range(0, len(tile.components), tile.together):
-        components = tile.components[low : low + tile.together]
-        fill_gaps(batch, tile, at(components, 0), columns, True)
-        if terms.form == DENSE:
-            dense_log_joint(columns, width, means, whiteners, biases, peaks, at(components, 0), shares)
-        else:
-            diagonal_log_joint(columns, width, n_features, means, whiteners, biases, peaks, components, shares)
-        if terms.form == FACTORS:
-            for k in components:
-                project(columns, width, projection, k, False, scratch.factors[k])
-                add_explained(scratch.factors[k], width, k, shares)
+    if terms.form == DENSE:
+        for k in tile.components:
+            dense_log_joint(columns, width, means, whiteners, biases, peaks, k, shares)
+    else:
+        diagonal_log_joint(columns, width, n_features, means, whiteners, biases, peaks, tile.components, shares)
+    if terms.form == FACTORS:
+        for k in tile.components:
+            project(columns, width, projection, k, False, scratch.factors[k])
+            add_explained(scratch.factors[k], width, k, shares)
 
 
 @stage
@@ -75,8 +73,8 @@ def _set_aside_unscored(scratch: Scratch, tile: Tile, n_features: int, totals: n
 
 
 @stage
-def _write_rows(scratch: Scratch, tile: Tile, level: float, results: Results) -> None:
-    per_row, start, total = scratch.per_row, tile.start, splat(results.totals, 0)
+def write_rows(shares: ndarray, per_row: ndarray, tile: Tile, level: float, results: Results) -> None:
+    start, total = tile.start, splat(results.totals, 0)
     for t in range(0, tile.width, SPAN * lanes(results.totals)):
         score = level + load_doubles(per_row, SCORE, t)
         total += where_above(score, -np.inf, score * load_doubles(per_row, WEIGHT, t), 0)
@@ -88,8 +86,8 @@ def _write_rows(scratch: Scratch, tile: Tile, level: float, results: Results) ->
     for t in range(tile.length if len(results.probabilities) else 0):
         if results.only_best:
             per_row[SCALE, t] = 1
-        for k in range(len(scratch.shares)):
-            store(at(scratch.shares, k, t) * at(per_row, SCALE, t), results.probabilities, start + t, k)
+        for k in range(len(shares)):
+            store(at(shares, k, t) * at(per_row, SCALE, t), results.probabilities, start + t, k)
 
 
 @stage
@@ -105,35 +103,30 @@ def _sweep_tile(
     else:  # Strides must not choose the route, or they would change the order of the sums.
         transpose(given.T, scratch.rows)
     load_weights(batch.weights, tile, per_row)
-    _log_joint(batch, terms, projection, scratch, tile, rows)
-    add_offsets(batch.offsets[start:stop], shares)
+    _log_joint(terms, projection, scratch, tile, rows)
     if len(batch.labels):
         mask_labels(batch.labels[start:stop], terms.owners, tile.components, shares)
     if len(results.ranked):
         rank(shares, per_row, tile, results.ranked, results.log_odds)
     if normalise(shares, per_row, tile, terms.background, terms.lowest, least, results.only_best, results.totals):
         _set_aside_unscored(scratch, tile, terms.n_features, results.totals)
-    _write_rows(scratch, tile, terms.level, results)
+    write_rows(shares, per_row, tile, terms.level, results)
     if len(results.mass):
-        accumulate(batch, terms, projection.anchors, scratch, tile, rows, results)
+        accumulate(terms, projection.anchors, scratch, tile, rows, results)
 
 
 @kernel
 def sweep_tiles(
     batch: Batch, candidates: Candidates, terms: Terms, projection: Projection, scratch: Scratch, results: Results
 ) -> None:
-    size, step, end_gap = len(scratch.rows), SPAN * lanes(scratch.rows), np.intp(0)
+    size, step = len(scratch.rows), SPAN * lanes(scratch.rows)
     for group in range(len(candidates.row_bounds) - 1):
         components = candidates.components[at(candidates.list_bounds, group) : at(candidates.list_bounds, group + 1)]
         end = at(candidates.row_bounds, group + 1)
         for start in range(at(candidates.row_bounds, group), end, size):
-            stop, first_gap = min(start + size, end), end_gap
-            while end_gap < len(batch.gap_rows) and at(batch.gap_rows, end_gap) < stop:
-                end_gap += 1
-            length, has_gaps = stop - start, end_gap > first_gap
-            width, together = -(-length // step) * step, 1 if terms.form == DENSE or has_gaps else len(components)
-            by_rows = len(components) <= terms.most_by_rows and length >= ROWS_AT_ONCE and not has_gaps
-            tile = Tile(start, length, width, first_gap, end_gap, together, by_rows, components)
+            length = min(size, end - start)
+            by_rows = len(components) <= terms.most_by_rows and length >= ROWS_AT_ONCE
+            tile = Tile(start, length, -(-length // step) * step, by_rows, components)
             _sweep_tile(batch, terms, projection, scratch, tile, candidates.least, results)
 
     if terms.form == FACTORS:
