@@ -85,6 +85,11 @@ def search_rows(shape: Shape, n_features: int) -> int:
     return max(SEARCH_ROWS, SEARCH_ROWS_A_COMPONENT * shape.n_components, 2 * _rows_needed(shape, n_features))
 
 
+def is_unguided(n_parameters: int, n_sampled: int) -> bool:
+    """Whether the sample's own error is so large that a pass is worth only a few iterations."""
+    return n_sampled < 2 * GUIDING_ROWS * n_parameters
+
+
 def calibration_rows(shape: Shape, n_features: int) -> int:
     """Those that anomaly tables are made from. Each is scored on all the components, several times."""
     return max(SEARCH_ROWS, int(LEAST_SECONDS / SHORT_RUN / row_seconds(shape, n_features)))

@@ -16,7 +16,6 @@ from daskgmm.fitting.survey.sampling import head, held_out_rows
 from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.block import Block
 from daskgmm.model.informed import Informed
-from daskgmm.model.mixture import Mixture
 from daskgmm.model.noise import FIRST_WEIGHT, Noise
 from daskgmm.model.objective import Objective
 from daskgmm.model.priors import DataMoments
@@ -88,10 +87,8 @@ class Problem:
         survey = self.survey
         counted = survey.holds_every_row and self.weighting == "counts"
         in_range = max(-survey.low.min(), survey.high.max()) < np.finfo(np.float32).max
-        narrows = survey.sample.rows.dtype == np.float64 and effort.repays_float32(
-            self.settings, *survey.sample.rows.shape
-        )
-        return Rows(survey.sample, counted, self.settings.device, rough=bool(in_range and narrows))
+        narrows = bool(in_range) and effort.repays_float32(self.settings, *survey.sample.rows.shape)
+        return Rows(survey.sample, counted, self.settings.device, narrows)
 
     @cached_property
     def training(self) -> Rows:
@@ -111,11 +108,6 @@ class Problem:
         n_classes = len(self.survey.classes)
         collapsible = most > 1 or not n_classes
         return column_scales(self.survey, most * max(n_classes, 1), collapsible, self.weighting == "counts")
-
-    def sample_guides(self, mixture: Mixture) -> bool:
-        """If not, a pass is worth only a few iterations, and a fit that is not soon done would take hundreds."""
-        needed = 2 * effort.GUIDING_ROWS * self.objective.n_parameters(mixture)
-        return len(self.sample) >= min(needed, self.survey.n_rows / 2)
 
     def shrunk(self, shrinkage: tuple[float, ...]) -> Self:
         return self if shrinkage == self.shrinkage else replace(self, shrinkage=shrinkage)

@@ -24,12 +24,14 @@ from daskgmm.model.overfitting import row_shares, weight_sums
 class Rows:
     """`counted` says that the weights are counts, and not relative ones or a sample's.
 
-    `rough` allows them to be `narrowed`. With `candidates`, each row is evaluated on those alone.
+    `narrows` allows them to be `narrowed`, which may leave them `rough`.
+    With `candidates`, each row is evaluated on those alone.
     """
 
     block: Block
     counted: bool = False
     device: str = "cpu"
+    narrows: bool = False
     rough: bool = False
     candidates: Candidates | None = None
 
@@ -51,11 +53,13 @@ class Rows:
 
     def narrowed(self, mixture: Mixture) -> Self:
         """In float32, which halves the time, if that is fine enough for a search or an inner iteration."""
-        return self._in_float32 if self.rough and float32_resolves(mixture) else self
+        rough = effort.is_unguided(mixture.n_parameters, len(self))  # Its tolerance is loose.
+        return replace(self._in_float32, rough=rough) if self.narrows and float32_resolves(mixture, rough) else self
 
     @cached_property
     def _in_float32(self) -> Self:
-        return replace(self, block=replace(self.block, rows=self.block.rows.astype(np.float32)), rough=False)
+        block = replace(self.block, rows=self.block.rows.astype(np.float32, copy=False))
+        return replace(self, block=block, narrows=False)
 
     def leaves(self, mixture: Mixture) -> list[slice]:
         """Pieces that are long enough to be worth a thread; how many threads there are plays no part."""
@@ -82,6 +86,7 @@ class Rows:
         return thread_sum(total, leaves) * (1 / self.weight)
 
     def _of_leaf(self, mixture: Mixture, wanted: Wanted, leaf: slice) -> Expectation:
+        wanted = wanted._replace(rough=self.rough)
         if leaf.stop - leaf.start == len(self):  # A device keeps its copy of the block itself.
             return expect(self.block, mixture, wanted, self.device, self.candidates)
         candidates = self.candidates and between(self.candidates, leaf.start, leaf.stop)

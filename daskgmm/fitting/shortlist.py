@@ -80,7 +80,8 @@ class Shortlist:
         self._uses = 0
         self._lists = None  # The last sorted copy goes before the next is made.
         if lists_may_pay(self._rows, mixture, mean_length(short), mean_length(long)):
-            rows = replace(self._rows, block=self._rows.narrowed(mixture).block.take(order))
+            rows = self._rows.narrowed(mixture)
+            rows = replace(rows, block=rows.block.take(order), narrows=False)
             self._lists = _Lists(order, replace(rows, candidates=short), replace(rows, candidates=long))
 
 

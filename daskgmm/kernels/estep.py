@@ -23,23 +23,27 @@ from daskgmm.model.mixture import Mixture
 _FLOAT64 = np.dtype(np.float64)
 
 
-def float32_suffices(mixture: Mixture) -> bool:
-    """Whether squares stay in float32's range, and no feature is so nearly determined by the rest that they cancel."""
-    if "float32" not in mixture.prepared:
+def float32_suffices(mixture: Mixture, rough: bool = False) -> bool:
+    """Whether squares stay in float32's range, and no feature is so nearly determined by the rest that they cancel.
+
+    `rough` allows a factor analyser's densities errors of some tenths, which average out over many rows.
+    """
+    if (key := ("float32", rough)) not in mixture.prepared:
         covariance = mixture.covariance
         variances = covariance.variances
         fits = 1e-24 < variances.min() <= variances.max() < 1e24
         if fits and isinstance(covariance, Dense):
             fits = (covariance.precision_diagonals * variances).max() < 1e4
         if fits and isinstance(covariance, LowRank):  # All that the factors explain cancels in the density.
-            fits = covariance.noise.min() > 1e-24 and (variances / covariance.noise - 1).sum(1).max() < 300
-        mixture.prepared["float32"] = bool(fits and np.abs(mixture.means).max() < 1e18)
-    return mixture.prepared["float32"]
+            most = 3e6 if rough else 300
+            fits = covariance.noise.min() > 1e-24 and (variances / covariance.noise - 1).sum(1).max() < most
+        mixture.prepared[key] = bool(fits and np.abs(mixture.means).max() < 1e18)
+    return mixture.prepared[key]
 
 
-def float32_resolves(mixture: Mixture) -> bool:
+def float32_resolves(mixture: Mixture, rough: bool) -> bool:
     """Whether float64 rows, rounded to float32, would move by under a thousandth of any component's deviation."""
-    return float32_suffices(mixture) and (mixture.means**2 * mixture.covariance.precision_diagonals).max() < 1e8
+    return float32_suffices(mixture, rough) and (mixture.means**2 * mixture.covariance.precision_diagonals).max() < 1e8
 
 
 def expect(
@@ -53,7 +57,7 @@ def expect(
         return beside_noise(partial(sweep_errors, candidates=candidates), block, mixture, wanted)
     if mixture.noise is not None and not wanted.log_joint:
         wanted = wanted._replace(densities=True)  # Only they can be weighed against it.
-    if block.rows.dtype == np.float32 and not float32_suffices(mixture):
+    if block.rows.dtype == np.float32 and not float32_suffices(mixture, wanted.rough):
         block = _in_float64(block)
     if device == "cpu" and mostly_incomplete(block.rows):
         result = _unscored(block, mixture, wanted)

@@ -13,7 +13,7 @@ class Wanted(NamedTuple):
     """Without `densities`, the scores tell only which rows are unscored, and their totals nothing.
 
     `log_joint` is set only in LOG_JOINT, which gives logs in `probabilities`, up to a constant in each row.
-    `ranks` asks for so many of each row's likeliest components.
+    `ranks` asks for so many of each row's likeliest components. `rough` is as in `float32_suffices`.
     """
 
     statistics: bool = False
@@ -23,6 +23,7 @@ class Wanted(NamedTuple):
     densities: bool = True
     log_joint: bool = False
     ranks: int = 0
+    rough: bool = False
 
 
 LOG_JOINT = Wanted(probabilities=True, densities=False, log_joint=True)

@@ -117,7 +117,8 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
         return replace(ended, status=CONVERGED)
     if lost and track.damping == 1 and tolerance and not kept.listed:  # Even a plain step loses.
         return replace(ended, status=STALLED)
-    guided = problem.sample_guides(track.mixture)
+    n_sampled = len(problem.sample)
+    guided = 2 * n_sampled > problem.survey.n_rows or not effort.is_unguided(track.mixture.n_parameters, n_sampled)
     left = _cap(problem, effort.MOST_PASSES if guided else effort.UNGUIDED_PASSES) - ended.n_iter
     if left <= 0:
         return replace(ended, status=CAPPED)

@@ -51,7 +51,7 @@ def first_tracks(
     def attempt(index: int) -> Found | None:
         with suppress(SingularCovariance):
             found = _searched(Search(rows, problem, problem.rng(shape.n_components, index, 2)), starter, index, near)
-            return found._replace(mixture=copy(found.mixture), ranking=None)  # Without its cached factors.
+            return found._replace(mixture=copy(found.mixture))  # Without its cached factors.
         return None
 
     with closing(thread_stream(attempt, range(count if shape.n_components > 1 else 1), CPU_COUNT)) as attempts:
@@ -161,18 +161,18 @@ def _regrouping(finalists: list[Found], rows: Rows) -> Iterator[str]:
 
 
 def _on_whole_sample(finalists: list[Found], searched: Rows, problem: Problem) -> Mixture:
-    """The rows that the search did not see show which finalist merely fitted noise."""
-    if len(problem.training) <= len(searched):
-        return max(finalists, key=_merit).mixture
-    search = Search(problem.training, problem, problem.rng(finalists[0].mixture.n_components, 0, 1))
+    """The rows that the search did not see show which finalist merely fitted noise. Settling there saves passes."""
     best, *others = sorted(finalists, key=_merit, reverse=True)
+    search = Search(problem.training, problem, problem.rng(best.mixture.n_components, 0, 1))
+    iterations = effort.LONG_RUN
+    if effort.is_unguided(best.mixture.n_parameters, len(search.rows)):  # Later, each run would cost a pass.
+        iterations = max(problem.settings.max_iter or effort.MOST_ITERATIONS, iterations)
+    if len(search.rows) <= len(searched):
+        return search.settle(best.mixture, iterations, best.ranking).mixture if best.ranking else best.mixture
     least = resolution(best.mixture, searched)
     if distinct := [found for above, found in pairwise([best, *others]) if above.merit - found.merit > least]:
         best = max((search.settle(found.mixture, effort.SHORT_RUN) for found in (best, *distinct)), key=_merit)
-    iterations = effort.LONG_RUN
-    if effort.GUIDING_ROWS * 2 * best.mixture.n_parameters > len(search.rows):  # Later, each run would cost a pass.
-        iterations = max(problem.settings.max_iter or effort.MOST_ITERATIONS, iterations)
-    best = search.settle(best.mixture, iterations, best.ranking if distinct else None)  # It often saves a pass.
+    best = search.settle(best.mixture, iterations, best.ranking if distinct else None)
     if problem.settings.searches and problem.survey.holds_every_row:  # Otherwise the first pass does this.
         return improved(best, search) or best.mixture
     return best.mixture
