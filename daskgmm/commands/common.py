@@ -12,6 +12,8 @@ from daskgmm.commands.signals import Interrupted, interruptible
 from daskgmm.errors import InputError, RunError
 from daskgmm.text import printable
 
+OUTPUT_HELP = "NAME.parquet, .zarr, .nc, .csv or .tsv, or NAME/ for a folder of Parquet files"
+
 
 class Joined(argparse.Action):
     """A list flag that adds up when repeated, where argparse would silently keep the last."""

@@ -1,4 +1,4 @@
-"""Fit a Gaussian mixture to all the rows of Parquet, Zarr, CSV or .npy data."""
+"""Fit a Gaussian mixture to all the rows of Parquet, Zarr, NetCDF, CSV or .npy data."""
 
 import argparse
 from typing import Any

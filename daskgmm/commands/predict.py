@@ -6,6 +6,7 @@ import argparse
 from dataclasses import replace
 
 from daskgmm.commands.common import (
+    OUTPUT_HELP,
     Joined,
     Parser,
     add_cluster_flags,
@@ -56,7 +57,7 @@ def build_parser() -> Parser:
     data = parser.add_argument_group("data (--columns and --exclude are for matching features by position)")
     add_data_flags(data, "where", "missing_value", "feature_dim", "columns", "exclude", "errors", "error_correlations")
     add_cluster_flags(parser)
-    add_run_flags(parser, "NAME.parquet, .zarr, .csv or .tsv, or NAME/ for a folder of Parquet files", required=True)
+    add_run_flags(parser, OUTPUT_HELP, required=True)
     return parser
 
 

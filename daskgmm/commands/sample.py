@@ -3,7 +3,7 @@
 import argparse
 from contextlib import suppress
 
-from daskgmm.commands.common import Parser, add_cluster_flags, add_run_flags, run
+from daskgmm.commands.common import OUTPUT_HELP, Parser, add_cluster_flags, add_run_flags, run
 
 EXAMPLES = """\
 examples:
@@ -30,7 +30,7 @@ def build_parser() -> Parser:
     )
     draw.add_argument("--seed", type=int, default=0, help="gives the same rows on any cluster (default: 0)")
     add_cluster_flags(parser, device=False)
-    add_run_flags(parser, "NAME.parquet, .zarr, .csv or .tsv, or NAME/ for a folder of Parquet files", required=True)
+    add_run_flags(parser, OUTPUT_HELP, required=True)
     return parser
 
 

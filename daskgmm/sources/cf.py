@@ -1,4 +1,4 @@
-"""The CF conventions' packing, gaps and dates, as a Zarr array's attributes declare them."""
+"""The CF conventions' packing, gaps and dates, as an array's attributes declare them."""
 
 import base64
 import math
@@ -56,11 +56,20 @@ def split_attributes(array: Any, coordinate: bool) -> tuple[Encoding, dict[str, 
         attrs["_FillValue"] = fill
     elif fill:
         attrs["missing_value"] = [*np.ravel(attrs.get("missing_value", [])), fill]
-    decoded = {key: attrs.pop(key) for key in _DECODED_BY_XARRAY if key in attrs}
-    if array.dtype.kind not in "iuf":
+    encoding, attrs = split_encoding(attrs, array.dtype, coordinate)
+    return encoding._replace(masks_zero=bool(masks_zero) and array.dtype.kind in "iuf"), attrs
+
+
+def split_encoding(attrs: dict[str, Any], dtype: np.dtype, coordinate: bool) -> tuple[Encoding, dict[str, Any]]:
+    """The encoding that the attributes declare, and the others, made JSON-ready."""
+    decoded = {key: attrs[key] for key in _DECODED_BY_XARRAY if key in attrs}
+    attrs = {
+        key: each.tolist() if hasattr(each, "tolist") else each for key, each in attrs.items() if key not in decoded
+    }
+    if dtype.kind not in "iuf":
         return Encoding({}), attrs
     decoded = {key: value for key, value in decoded.items() if _is_given(value)}
-    return Encoding(decoded, None if coordinate else _pop_valid_range(attrs), bool(masks_zero)), attrs
+    return Encoding(decoded, None if coordinate else _pop_valid_range(attrs)), attrs
 
 
 def _pop_valid_range(attrs: dict[str, Any]) -> tuple[float, float] | None:

@@ -133,12 +133,12 @@ class File(NamedTuple):
 
 
 def may_pass(error: Exception) -> bool:
-    """Arrow and gzip report bad bytes as OSError too, but with no error number."""
+    """Arrow and gzip report bad bytes as OSError too, but with no error number. netCDF has numbers of its own."""
     if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError):
         return False
     if isinstance(error, ConnectionError | TimeoutError) or type(error).__module__.startswith(_TRANSPORTS):
         return True
-    return isinstance(error, OSError) and error.errno is not None
+    return isinstance(error, OSError) and error.errno is not None and not str(error.strerror).startswith("NetCDF")
 
 
 def explain(error: Exception, file: File) -> Exception:

@@ -42,8 +42,8 @@ def open_data(
 
     Parameters
     ----------
-    X : a path, folder, glob or URL of Parquet, Zarr, CSV or .npy data; a NumPy, pandas, Polars, Arrow, Dask, Zarr
-        or xarray object; or an earlier result, to which these options are added.
+    X : a path, folder, glob or URL of Parquet, Zarr, NetCDF, HDF5, CSV or .npy data; a NumPy, pandas, Polars, Arrow,
+        Dask, Zarr or xarray object; or an earlier result, to which these options are added.
     columns, exclude : the columns or variables to use, or not to. `*` matches any text.
     feature_dim : the name or axis of the grid dimension that holds the features.
     where : a condition on rows, such as "month >= 6 and origin == 'JFK'".

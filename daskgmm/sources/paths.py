@@ -17,9 +17,11 @@ _COMPRESSED = r"(\.(gz|gzip|bz2|xz|zst|zstd))?$"
 _TEXT = re.compile(rf"\.(csv|tsv|txt|tab|dat|data){_COMPRESSED}", re.IGNORECASE)
 _CSV = re.compile(r"\.[ct]sv(\.(gz|gzip|bz2|xz|zst|zstd|zip|7z|lz4|br|snappy|deflate))?$", re.IGNORECASE)
 _PARQUET = re.compile(r"(\.(parquet|parq|pq)|/[^./]*\d[^./]*)$", re.IGNORECASE)  # Hive's files have no suffix.
+_NETCDF = re.compile(r"\.(nc|nc4|cdf|h5|hdf5|he5)$", re.IGNORECASE)
 _NOTES = re.compile(r"/(readme|licen[cs]e)(\.\w+)?$|\.md$", re.IGNORECASE)
 _LEFTOVER = re.compile(r"(~|\.(bak|old|orig|tmp|part|crdownload|inprogress))$", re.IGNORECASE)
 _MAGIC = {b"PAR1": "parquet", b"\x93NUM": "npy", b"PK\x03\x04": "zip"}
+_MAGIC |= dict.fromkeys((b"\x89HDF", b"CDF\x01", b"CDF\x02", b"CDF\x05"), "NetCDF")
 
 
 class Found(NamedTuple):
@@ -43,7 +45,7 @@ def open_paths(urls: Sequence[Any], options: Options) -> Dataset:
     urls = [os.fspath(url) for url in urls]
     name = listing(map(redact, urls), 3)
     if not all(urls):
-        raise InputError("the path is empty: give a Parquet, Zarr, CSV or .npy path")
+        raise InputError("the path is empty: give a Parquet, Zarr, NetCDF, CSV or .npy path")
     try:
         return _open(name, urls, options)
     except PermissionError:
@@ -78,9 +80,13 @@ def _open(name: str, urls: list[str], options: Options) -> Dataset:
         from daskgmm.sources.csv_files import CsvData
 
         dataset = CsvData(name, files, folders, options.missing_values)
+    elif kinds == {"NetCDF"}:
+        from daskgmm.sources.netcdf_files import open_netcdf
+
+        dataset = open_netcdf(name, files, options)
     elif len(files) > 1:
         raise InputError(
-            f"{name} matches {' and '.join(sorted(kinds))} files: give only Parquet files or only CSV files, "
+            f"{name} matches {' and '.join(sorted(kinds))} files: give only Parquet, only NetCDF or only CSV files, "
             "with a glob such as '*.parquet'"
         )
     elif kinds == {"npy"}:
@@ -139,7 +145,7 @@ def _add(found: Found, name: str, fs: Any, path: str) -> None:
     else:
         raise InputError(f"{name} does not exist: check the path")
     if not stamps:
-        raise InputError(f"{name} holds no Parquet or CSV files and is not a finished Zarr store: check the path")
+        raise InputError(f"{name} holds no Parquet, NetCDF or CSV files and is not a finished Zarr store: check it")
     for key in sorted(stamps, key=_natural):
         found.files.append(File(fs, f"{root}/{key}", stamps[key]))
         found.folders.append(posixpath.dirname(key))
@@ -157,6 +163,8 @@ def _list_folder(found: Found, name: str, fs: Any, folder: str) -> dict[str, int
     parquet = {key for key in visible if _is_parquet(File(fs, f"{folder}/{key}", stamps[key]))}
     # Beside Parquet, a .txt or a .dat is more likely notes than rows.
     keys = parquet.union(filter((_CSV if parquet else _TEXT).search, visible), filter(_CSV.search, visible))
+    if not (parquet or any(map(_CSV.search, visible))):
+        keys = set(filter(_NETCDF.search, visible)) or keys
     found.others.extend(sorted(set(visible) - keys))
     return {key: stamps[key] for key in keys}
 
@@ -196,5 +204,5 @@ def _kind(file: File) -> str:
     if path.endswith(".parquet"):
         return "parquet"
     raise InputError(
-        f"{file.name} is not Parquet, Zarr, .npy, .csv or .tsv: convert it, or load it in Python and pass that"
+        f"{file.name} is not Parquet, Zarr, NetCDF, .npy, .csv or .tsv: convert it, or load it in Python and pass that"
     )

@@ -16,11 +16,13 @@ from uuid import uuid4
 from daskgmm.engine.plan import format_size
 from daskgmm.errors import InputError, RunError
 from daskgmm.sources.files import is_local, locate, redact
+from daskgmm.sources.netcdf_arrays import require_netcdf
 from daskgmm.storage.atomic import abandoned, temporary_name
 from daskgmm.storage.overlap import Place, first_changed, real_path
 from daskgmm.storage.ownership import UNFINISHED, ZARR_ROOT, entries, foreign_file
 
-_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".zarr": "zarr", ".csv": "csv", ".tsv": "tsv"}
+_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".zarr": "zarr", ".csv": "csv", ".tsv": "tsv", ".nc": "netcdf"}
+ARRAY_FORMATS = ("zarr", "netcdf")
 _FOLDER_FORMATS = ("parts", "zarr")
 
 
@@ -56,7 +58,7 @@ class Destination:
 
     Attributes
     ----------
-    format : "parquet", "csv", "tsv", "zarr", or "parts" for a folder of Parquet files.
+    format : "parquet", "csv", "tsv", "zarr", "netcdf", or "parts" for a folder of Parquet files.
     """
 
     def __init__(self, url: Any, overwrite: bool = False, reading: str | None = None) -> None:
@@ -70,9 +72,11 @@ class Destination:
             format = "parts"
         if format is None:
             raise InputError(
-                f"cannot tell the format of {self.name}: end it in .parquet, .zarr, .csv or .tsv, "
+                f"cannot tell the format of {self.name}: end it in .parquet, .zarr, .nc, .csv or .tsv, "
                 "or in / for a folder of Parquet files"
             )
+        if format == "netcdf":
+            require_netcdf(self.name, self.fs)
         self.format = format
         self.protect([locate(reading)] if reading else [])
         self._check_free()

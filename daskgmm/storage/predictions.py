@@ -17,6 +17,7 @@ from daskgmm.sources.names import Catalogue
 from daskgmm.sources.opening import rebuild, untransformed
 from daskgmm.sources.source import Source
 from daskgmm.storage.columns import Columns, Wide, from_numpy, renamed_apart
+from daskgmm.storage.destination import ARRAY_FORMATS
 from daskgmm.storage.filling import merge_filled
 
 _TILE_BYTES = 48 << 20
@@ -28,7 +29,7 @@ def plan_predictions(source: Source, model: FittedModel, scorer: Scorer, format:
     """The source cut to suit the output, the columns, and whether they go on the source's cells."""
     dataset, kept = source.dataset, Catalogue(source.dataset).match(source.options.keep, "--keep")
     arrays = dataset.geometry is not None
-    tiled = format == "zarr" and arrays and (source.grid is not None or not source.filtered)
+    tiled = format in ARRAY_FORMATS and arrays and (source.grid is not None or not source.filtered)
     if source.grid is not None and tiled:
         kept = [name for name in kept if name not in (*source.grid.coords, *dataset.dims)]  # They are the grid.
     elif arrays:
@@ -45,7 +46,7 @@ def plan_predictions(source: Source, model: FittedModel, scorer: Scorer, format:
     wide = _wide(source) if imputing and tiled else {}
     schema = make(empty).schema
     coords = source.grid.coords if source.grid else ()
-    if format == "zarr" and "probability" in answers:
+    if format in ARRAY_FORMATS and "probability" in answers:
         wide |= _probabilities(model, {*schema.names, *wide, *dataset.dims, dataset.feature_dim, *coords})
     outside = make.count_outside if model.features.transforms else None
     columns = Columns(make, schema, wide, _BLANKS, _attrs(source), outside, make.notices(empty))

@@ -9,7 +9,7 @@ from daskgmm.engine.reader import Reader
 from daskgmm.inference.domain import outside_notice
 from daskgmm.sources.source import Source
 from daskgmm.storage.columns import Columns
-from daskgmm.storage.destination import Destination
+from daskgmm.storage.destination import ARRAY_FORMATS, Destination
 from daskgmm.storage.tables import write_table
 
 WORKING_BYTES = 150_000_000  # The most that a writing task holds, beyond what it reads.
@@ -29,8 +29,8 @@ def write_results(
 ) -> int:
     """Returns the number of rows written. `task` names the work on the dashboard.
 
-    `tiled` puts a Zarr output on the source's cells, one chunk for each partition; they must all have one shape,
-    but for those at the far edges.
+    `tiled` puts a Zarr or NetCDF output on the source's cells, one chunk for each partition; they must all have one
+    shape, but for those at the far edges.
     """
     with destination.staged() as stage, Reader(source, client=client, cache=False, footprint=footprint) as reader:
 
@@ -40,10 +40,16 @@ def write_results(
                 notify(outside_notice(outside))
             return [result for result, _ in results]
 
-        if destination.format != "zarr":
+        if destination.format not in ARRAY_FORMATS:
             return write_table(columns, stage, destination.format, each)
         from daskgmm.storage import zarr_writer
 
         if tiled:
-            return zarr_writer.write_tiles(source, columns, stage, each)
-        return zarr_writer.write_rows(columns, stage, each, client)
+            count = zarr_writer.write_tiles(source, columns, stage, each)
+        else:
+            count = zarr_writer.write_rows(columns, stage, each, client)
+        if destination.format == "netcdf":
+            from daskgmm.storage.netcdf_writer import convert_to_netcdf
+
+            convert_to_netcdf(stage)
+        return count

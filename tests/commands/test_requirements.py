@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-ON_REQUEST = {"torch", "triton", "dask_cuda"}  # Imported only for a GPU, after a check that names what to install.
+ON_REQUEST = {"torch", "triton", "dask_cuda", "netCDF4"}  # Imported only after a check that names what to install.
 
 
 def requirements(lines):

@@ -1,0 +1,26 @@
+"""NetCDF output. A file can have only one writer, so workers write Zarr, which is then copied a chunk at a time."""
+
+import os
+import shutil
+
+import dask
+import xarray as xr
+
+from daskgmm.sources.netcdf_arrays import LIBRARY_LOCK
+from daskgmm.storage.destination import Stage
+
+
+def convert_to_netcdf(stage: Stage) -> None:
+    """Replace the stage's result, a Zarr store, by a NetCDF-4 file of the same variables."""
+    store = f"{stage.folder}/store"
+    os.rename(stage.result, store)
+    dataset = xr.open_zarr(store, mask_and_scale=False, decode_times=False, decode_timedelta=False)
+    dataset = dataset.drop_encoding().drop_attrs(deep=False)
+    for name, variable in list(dataset.variables.items()):
+        if variable.dtype.kind == "T":
+            dataset[name] = variable.astype(object)
+        elif variable.chunks and variable.size:
+            variable.encoding["chunksizes"] = variable.data.chunksize
+    with LIBRARY_LOCK, dask.config.set(scheduler="synchronous"):
+        dataset.to_netcdf(stage.result, engine="netcdf4")
+    shutil.rmtree(store)

@@ -1,0 +1,110 @@
+"""NetCDF and HDF5 files, against what xarray holds in memory."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from daskgmm import GaussianMixture, open_data
+from daskgmm.commands.main import main
+from daskgmm.errors import InputError
+from daskgmm.sources.opening import rebuild
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture
+def ocean():
+    values = np.random.default_rng(0).normal(10, 3, (4, 3, 6, 5)).round(2)
+    values[:, :, 0, 0] = np.nan
+    coords = {"time": pd.date_range("2024-01-01", periods=4), "depth": [0, 10, 20], "lat": np.linspace(50, 0, 6)}
+    return xr.Dataset({"T": (("time", "depth", "lat", "lon"), values, {"units": "degC"})}, coords)
+
+
+def rows_of(source):
+    """Through a pickle, as on a worker, and in tiles that cut across the files."""
+    partitions = pickle.loads(pickle.dumps(rebuild(source, most_rows=70, ordered=True).partitions))
+    return np.concatenate([block.rows for partition in partitions for block in partition.read()])
+
+
+def write(folder, parts, **options):
+    for number, part in enumerate(parts):
+        part.to_netcdf(folder / f"{len(parts) - number}.nc", engine="netcdf4", **options)  # Named in reverse.
+    return str(folder / "*.nc")
+
+
+CUTS = {
+    "steps": lambda data: [data.isel(time=step) for step in range(4)],
+    "stretches": lambda data: [data.isel(time=slice(3)), data.isel(time=slice(3, 4))],
+    "tiles": lambda data: [data.isel(time=[t], lat=s) for t in range(4) for s in (slice(2), slice(2, 6))],
+    "levels": lambda data: [data.isel(depth=[level]) for level in range(3)],
+}
+
+
+@pytest.mark.parametrize("cut", CUTS)
+def test_files_are_joined_by_their_coordinates(ocean, tmp_path, cut):
+    source = open_data(write(tmp_path, CUTS[cut](ocean)), feature_dim="depth")
+    assert source.features.names == ("T[depth=0]", "T[depth=10]", "T[depth=20]")
+    np.testing.assert_array_equal(rows_of(source), ocean["T"].transpose(..., "depth").values.reshape(-1, 3))
+    np.testing.assert_array_equal(source.grid.coords["time"], ocean.time)
+
+
+def test_each_classic_file_has_its_own_packing(ocean, tmp_path):
+    for step in range(4):
+        packing = {"dtype": "int16", "scale_factor": 0.01, "add_offset": float(step), "_FillValue": -999 - step}
+        ocean.isel(time=[step]).to_netcdf(tmp_path / f"{step}.nc", format="NETCDF3_CLASSIC", encoding={"T": packing})
+    np.testing.assert_allclose(rows_of(open_data(tmp_path))[:, 0], ocean["T"].values.ravel(), atol=1e-9)
+
+
+def test_variables_come_from_other_files_and_from_groups(ocean, tmp_path):
+    pattern = write(tmp_path, [ocean, (2 * ocean).rename(T="S")], group="sea")
+    rows = rows_of(open_data(pattern, columns="sea.T,sea.S"))
+    np.testing.assert_array_equal(rows, ocean["T"].values.reshape(-1, 1) * [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("cut", "cause"),
+    [
+        (lambda data: [data, data], "same coordinates"),
+        (lambda data: [data.isel(time=slice(3)), data.isel(time=slice(2, 4))], "overlap"),
+        (lambda data: CUTS["tiles"](data)[1:], "holes"),
+        (lambda data: [data.isel(time=[0, 2]), data.isel(time=[1, 3])], "interleaved"),
+        (lambda data: [data.isel(time=[0]), data["T"].isel(time=[1]).assign_attrs(units="K")], "degC"),
+    ],
+)
+def test_files_that_make_no_grid_are_refused(ocean, tmp_path, cut, cause):
+    with pytest.raises(InputError, match=cause):
+        open_data(write(tmp_path, cut(ocean)))
+
+
+def test_a_file_that_changes_is_named(ocean, tmp_path):
+    source = open_data(write(tmp_path, [ocean]))
+    (tmp_path / "1.nc").write_bytes(b"CDF\x01")
+    with pytest.raises(InputError, match=r"1\.nc changed"):
+        rows_of(source)
+
+
+@pytest.mark.parametrize("format", ["NETCDF3_CLASSIC", "NETCDF4"])
+def test_a_truncated_file_is_refused(ocean, tmp_path, format):
+    write(tmp_path, [ocean], format=format)
+    file = tmp_path / "1.nc"
+    file.write_bytes(file.read_bytes()[:2000])
+    with pytest.raises(InputError, match="corrupt"):
+        open_data(file)
+
+
+def test_results_are_written_on_the_same_grid(ocean, tmp_path):
+    pattern = write(tmp_path, CUTS["steps"](ocean))
+    model = GaussianMixture(2, n_init=1).fit(open_data(pattern, feature_dim="depth"))
+    model.save(tmp_path / "model.npz")
+    output = tmp_path / "out" / "map.nc"
+    flags = ["--probabilities", "--impute", "--anomaly-rate", "0.1", "-o", str(output)]
+    assert main(["predict", str(tmp_path / "model.npz"), pattern, *flags]) == 0
+    found = xr.load_dataset(output)
+    xr.testing.assert_equal(found["component"], model.predict(ocean))
+    xr.testing.assert_equal(found["T"].transpose(*ocean["T"].dims), ocean["T"])
+    assert found["T"].attrs["units"] == "degC"
+    np.testing.assert_array_equal(found["odd_feature"] != "", found["anomaly"])
+    assert [path.name for path in output.parent.iterdir()] == ["map.nc"]
