@@ -23,6 +23,8 @@ CONFLICTS: tuple[tuple[str, tuple[str, ...], str], ...] = (
     ("factor covariance", ("measurement errors",), "they need each row's whole covariance matrix"),
     ("a GPU", ("noise", "measurement errors"), "only the CPU has kernels for them"),
     ("fixed components", ("a partly shared covariance",), "they would fix a part of every other component"),
+    ("principal components", ("measurement errors",), "the errors are those of the columns"),
+    ("principal components", ("dropping rows with gaps",), "the axes give such rows a place, which has no gaps"),
     ("fixed parameters", ("repeats",), "each refit makes its own start"),
 )
 

@@ -39,6 +39,7 @@ _DATA_FLAGS: dict[str, dict[str, Any]] = {
     "feature_dim": {"metavar": "NAME|AXIS", "help": "the grid dimension that holds the features"},
     "where": {"metavar": "EXPR", "action": AllOf, "help": 'use only the rows where this holds, such as "month >= 6"'},
     "transform": {"metavar": "COLS=HOW", "action": "append", "help": "log, asinh:C or standardize; may be repeated"},
+    "pca": {"metavar": "N|SHARE", "type": float, "help": "fit N principal components, or a share of the variance"},
     "missing_value": {"metavar": "V", "action": "append", "help": "a value that stands for a gap; may be repeated"},
     "weights": {"metavar": "COLUMN|coslat", "help": "relative weights; coslat weights a grid by area"},
     "counts": {"metavar": "COLUMN", "help": "how many times each row occurred"},

@@ -59,7 +59,7 @@ def build_parser() -> Parser:
     parser.add_argument("--demo", action="store_true", help="make up 3 million rows, fit them and show the truth")
 
     data = parser.add_argument_group("data")
-    add_data_flags(data, "columns", "exclude", "feature_dim", "where", "transform", "missing_value")
+    add_data_flags(data, "columns", "exclude", "feature_dim", "where", "transform", "pca", "missing_value")
     add_data_flags(data, "errors", "error_correlations")
     add_option_flags(data, "data")
 

@@ -4,6 +4,7 @@ import argparse
 import json
 import re
 import time
+from dataclasses import replace
 from itertools import count
 from pathlib import PurePath
 from tempfile import TemporaryDirectory
@@ -21,8 +22,11 @@ from daskgmm.fitting.fit import fit, refuse_early
 from daskgmm.fitting.memory import fit_footprint
 from daskgmm.fitting.outcome import Outcome
 from daskgmm.fitting.settings import Settings, default_families, start_from_model
+from daskgmm.fitting.survey.axes import on_known_axes
 from daskgmm.kernels.devices import require_device
 from daskgmm.model.families import expanded
+from daskgmm.model.features import Transform
+from daskgmm.model.fitted import FittedModel
 from daskgmm.model.fixed import parse_fixed
 from daskgmm.model.priors import Prior
 from daskgmm.model.variational import Bayesian
@@ -33,7 +37,7 @@ from daskgmm.report.summary import summary_of
 from daskgmm.report.watching import watch
 from daskgmm.report.writing import write_run_report
 from daskgmm.sources.files import locate, redact
-from daskgmm.sources.opening import open_data
+from daskgmm.sources.opening import open_data, open_for_model
 from daskgmm.sources.source import Source
 from daskgmm.stability import require_repeats
 from daskgmm.storage.checkpoint import Checkpoint
@@ -78,8 +82,11 @@ def fit_command(args: argparse.Namespace) -> None:
 
 
 def _open(data: str, args: argparse.Namespace) -> tuple[Source, Settings]:
-    source = open_data(data, **data_options(args))
-    settings = _settings(args, source)
+    if args.init not in INIT_METHODS and not RunFolder(args.init).exists:
+        raise InputError(f"--init {redact(args.init)} is neither a model nor one of {', '.join(INIT_METHODS)}.")
+    start = None if args.init in INIT_METHODS else load_model(args.init)
+    source = _source(data, data_options(args), start)
+    settings = _settings(args, source, start)
     refuse_early(source, settings)
     if args.repeats is not None:
         require_repeats(args.repeats, source.labelled)
@@ -104,10 +111,19 @@ def _refuse_finished(folder: RunFolder, args: argparse.Namespace) -> None:
         raise InputError(f"{folder} holds a finished run. Pass --overwrite to replace it, or choose another folder.")
 
 
-def _settings(args: argparse.Namespace, source: Source) -> Settings:
-    if args.init not in INIT_METHODS and not RunFolder(args.init).exists:
-        raise InputError(f"--init {redact(args.init)} is neither a model nor one of {', '.join(INIT_METHODS)}.")
-    start = None if args.init in INIT_METHODS else load_model(args.init)
+def _source(data: str, options: dict[str, Any], start: FittedModel | None) -> Source:
+    """A starting model brings its columns and transforms, unless flags choose them."""
+    if start is None:
+        return open_data(data, **options)
+    if options.keys() & {"columns", "exclude", "transform", "pca"}:
+        return on_known_axes(open_data(data, **options), start.features)
+    # The fit applies a start's standardization itself.
+    pending = dict.fromkeys(start.features.only("standardize").transforms, Transform("standardize"))
+    features = replace(start.features, transforms=start.features.transforms | pending)
+    return open_for_model(data, features, who="the starting model", **options)
+
+
+def _settings(args: argparse.Namespace, source: Source, start: FittedModel | None) -> Settings:
     counts = args.components
     if counts is None:
         counts = (start.mixture.n_components,) if start else (1,) if source.labelled else ()

@@ -29,6 +29,7 @@ from daskgmm.kernels.devices import require_device
 from daskgmm.model.block import Block
 from daskgmm.model.families import family_named
 from daskgmm.model.fitted import FittedModel
+from daskgmm.model.principal import PrincipalAxes
 from daskgmm.options import DEFAULTS, OPTIONS
 from daskgmm.sources.opening import open_for_model
 from daskgmm.sources.source import Source
@@ -129,15 +130,25 @@ class FittedMixture(BaseEstimator):
         }
 
     def _adopt(self, model: FittedModel, passes: int = 0) -> Self:
-        self.model_, self.n_passes_, self.n_features_in_ = model, passes, model.mixture.n_features
+        self.model_, self.n_passes_, self.n_features_in_ = model, passes, len(model.features.inputs)
         self.converged_, self.n_iter_ = model.facts.get("converged", True), model.facts.get("n_iter", 0)
         self.history_ = list(model.facts.get("history", ()))
         self.log_likelihood_ = model.facts.get("log_likelihood", np.nan)
         for name in (*VIEWS, "feature_names_in_"):
             self.__dict__.pop(name, None)
-        if model.features.named:
-            self.feature_names_in_ = np.array(model.features.names, object)
+        if model.features.inputs.named:
+            self.feature_names_in_ = np.array(model.features.inputs.names, object)
         return self
+
+    @property
+    def pca_(self) -> PrincipalAxes | None:
+        """The `mean`, `axes` and `variances` of the principal components that it was fitted to, if any."""
+        return self._model.features.pca
+
+    @property
+    def original_means_(self) -> np.ndarray:
+        """(K, n_features_in_) the means, taken back through any principal axes and transforms."""
+        return self._model.features.inverse(self._model.mixture.means).copy()
 
     @property
     def _model(self) -> FittedModel:

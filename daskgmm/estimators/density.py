@@ -14,6 +14,7 @@ from daskgmm.estimators.base import FittedMixture, run_fit, seed_from
 from daskgmm.estimators.outputs import apply_to
 from daskgmm.fitting import effort
 from daskgmm.fitting.settings import Settings, start_from_model
+from daskgmm.fitting.survey.axes import on_known_axes
 from daskgmm.inference.clusters import chosen_clusters, clusters_of
 from daskgmm.inference.membership import ClusterScorer
 from daskgmm.inference.scoring import LikelihoodTotals, Scorer
@@ -39,6 +40,8 @@ class DensityMixture(DensityMixin, FittedMixture):
         source = open_data(X, weights=sample_weight)
         if source.labelled:
             raise InputError("This data was opened with labels. Use GaussianDiscriminant, or open it without them.")
+        if self.warm_start and self.__sklearn_is_fitted__():
+            source = on_known_axes(source, self._model.features)
         outcome = run_fit(source, self._settings(source), self.verbose and self.verbose_interval, self.checkpoint)
         return self._adopt(outcome.model, outcome.state.passes)
 

@@ -260,9 +260,10 @@ class GaussianMixture(DensityMixture):
         from sklearn.mixture import GaussianMixture as Theirs
 
         model = self._model
-        if model.features.transforms:
+        if model.features.changes_rows:
+            changed = ", ".join(model.features.transforms) or "the rows"
             raise InputError(
-                f"This model transforms {', '.join(model.features.transforms)}, and scikit-learn's would not. "
+                f"This model transforms {changed}, and scikit-learn's would not. "
                 "Transform the data yourself and fit without transforms."
             )
         if model.mixture.noise is not None:

@@ -57,7 +57,7 @@ def fill_gaps(X: Any, source: Source, function: PerRow) -> Any:
     origin = X.origin if isinstance(X, Source) else X
     # An array of errors cannot follow a frame into its partitions.
     if is_a(origin, "dask.dataframe", "DataFrame") and (source.options.names_errors or not source.has_errors):
-        meta = _with_columns(origin._meta, source, _empty(source).rows)
+        meta = _with_columns(origin._meta, source, np.empty((0, len(source.columns)), source.dtype))
         options = {
             "columns": source.columns,
             "where": source.options.where,

@@ -128,7 +128,7 @@ class Outcome:
             "effective_rows": self.problem.criterion_rows,
             "n_features": mixture.n_features,
             "features": list(survey.features.names),
-            "transforms": {name: str(transform) for name, transform in survey.features.transforms.items()},
+            "transforms": {name: str(transform) for name, transform in survey.features.inputs.transforms.items()},
             "n_components": mixture.n_components,
             "covariance_type": mixture.family.name,
             "n_factors": mixture.n_factors,
@@ -144,6 +144,8 @@ class Outcome:
             "candidates": self.candidates,
             "k_stopped_by": why_no_more(self.state.tracks, self.problem),
         }
+        if (pca := survey.features.pca) is not None:
+            summary["pca"] = {"features": list(survey.features.inputs.names), "explained": pca.explained}
         if mixture.noise is not None:
             summary["noise_weight"] = mixture.noise.weight
         if survey.classes:

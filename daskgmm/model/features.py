@@ -8,6 +8,7 @@ import numpy as np
 
 from daskgmm.errors import InputError
 from daskgmm.model.block import Block
+from daskgmm.model.principal import PrincipalAxes
 
 _FLOAT64_DIGITS = 17
 
@@ -59,12 +60,15 @@ class Features:
     transforms : by feature name.
     selection : JSON-ready options that picked the features (columns, feature dimension, missing values,
         error columns).
+    pca, projects : if these are principal components, their axes and the features that they are made from.
     """
 
     names: tuple[str, ...]
     named: bool = True
     transforms: dict[str, Transform] = field(default_factory=dict)
     selection: dict[str, Any] = field(default_factory=dict)
+    pca: PrincipalAxes | None = None
+    projects: "Features | None" = None
 
     @classmethod
     def unnamed(cls, count: int) -> Self:
@@ -76,13 +80,35 @@ class Features:
         return cls(tuple(stored["names"]), stored["named"], transforms, stored["selection"])
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "names": list(self.names)}
+        """Without any principal axes."""
+        transforms = {name: asdict(transform) for name, transform in self.transforms.items()}
+        return {"names": list(self.names), "named": self.named, "transforms": transforms, "selection": self.selection}
+
+    @property
+    def inputs(self) -> "Features":
+        """Those that are read from the data."""
+        return self if self.projects is None else self.projects
+
+    @property
+    def changes_rows(self) -> bool:
+        return bool(self.transforms) or self.pca is not None
+
+    def projected(self, pca: PrincipalAxes) -> "Features":
+        """The principal components of these features."""
+        return Features(tuple(f"pc{axis + 1}" for axis in range(pca.count)), True, {}, self.selection, pca, self)
+
+    def reads_like(self, other: "Features") -> bool:
+        """Whether it has the same names and kinds of transform."""
+        kinds = [{name: str(transform) for name, transform in each.transforms.items()} for each in (self, other)]
+        return self.names == other.names and kinds[0] == kinds[1]
 
     def __len__(self) -> int:
         return len(self.names)
 
     def forward(self, rows: np.ndarray) -> np.ndarray:
         """Rows in the user's units, in the model's. Transformed rows are float64, and -inf outside log's domain."""
+        if self.pca is not None:
+            return self._scores(self.pca, self.inputs.forward(rows))
         if not self.transforms:
             return rows
         rows = rows.astype(np.float64, order="F")
@@ -90,9 +116,21 @@ class Features:
             rows[:, column] = transform.forward(rows[:, column])
         return rows
 
+    def _scores(self, pca: PrincipalAxes, rows: np.ndarray) -> np.ndarray:
+        outside = self.inputs.outside_domain(rows)
+        if outside is not None:
+            rows = np.where(outside, np.nan, rows)
+        if (infinite := np.isinf(rows)).any():
+            name = self.inputs.names[infinite.any(axis=0).argmax()]
+            raise InputError(f"Column {name!r} holds infinity. Declare it with --missing-value, or make it NaN.")
+        scores = pca.scores(rows)
+        if outside is not None:
+            scores[outside.any(axis=1)] = -np.inf
+        return scores
+
     def transformed(self, block: Block) -> Block:
         """A block in the user's units, in the model's."""
-        if not self.transforms:
+        if not self.changes_rows:
             return block
         return replace(block, rows=self.forward(block.rows), errors=self.scaled(block.errors))
 
@@ -119,14 +157,17 @@ class Features:
 
     def outside_domain(self, rows: np.ndarray) -> np.ndarray | None:
         """Where transformed rows held a value of 0 or less under log; None if nowhere."""
-        if not self.transforms:
+        if not self.inputs.transforms:
             return None
         outside = rows == -np.inf
-        outside &= [name in self.transforms and self.transforms[name].kind == "log" for name in self.names]
+        if self.pca is None:
+            outside &= [name in self.transforms and self.transforms[name].kind == "log" for name in self.names]
         return outside if outside.any() else None
 
     def inverse(self, rows: np.ndarray) -> np.ndarray:
         """Rows in the model's units, in the user's."""
+        if self.pca is not None:
+            return self.inputs.inverse(self.pca.restored(rows))
         if not self.transforms:
             return rows
         rows = rows.astype(np.float64, order="F")
@@ -156,7 +197,8 @@ class Features:
         return total
 
     def only(self, kind: str) -> Self:
-        return replace(self, transforms={name: t for name, t in self.transforms.items() if t.kind == kind})
+        transforms = {name: t for name, t in self.transforms.items() if t.kind == kind}
+        return replace(self, transforms=transforms, pca=None, projects=None)
 
     def _by_column(self) -> list[tuple[int, Transform]]:
         return [(column, self.transforms[name]) for column, name in enumerate(self.names) if name in self.transforms]

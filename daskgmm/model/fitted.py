@@ -7,6 +7,8 @@ import numpy as np
 
 from daskgmm.errors import InputError
 from daskgmm.model.calibration import Calibration, DeferredCalibration
+from daskgmm.model.covariances import Diagonal
+from daskgmm.model.families import FAMILIES
 from daskgmm.model.features import Features
 from daskgmm.model.mixture import Mixture
 
@@ -39,6 +41,18 @@ class FittedModel:
     def gaussians(self) -> "FittedModel":
         """Without any noise. Anomalies are ranked by it, since all the rows far from the clusters would tie."""
         return self if self.mixture.noise is None else replace(self, mixture=self.mixture.gaussians)
+
+    @property
+    def unprojected(self) -> "FittedModel":
+        """For describing a model of principal components: each component's means and variances in the inputs."""
+        pca, mixture = self.features.pca, self.mixture
+        if pca is None:
+            return self
+        along = ((pca.axes @ mixture.matrices()) * pca.axes).sum(axis=2)
+        across = pca.residual * np.maximum(1 - np.square(pca.axes).sum(axis=1), 0)
+        spread = Diagonal(np.maximum(along + across, np.finfo(float).tiny))
+        restored = replace(mixture, family=FAMILIES["diag"], means=pca.restored(mixture.means), covariance=spread)
+        return FittedModel(restored, self.features.inputs, self.classes, clusters=self.clusters)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Independent rows in the user's units, and the component of each."""

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from daskgmm.model.mixture import Mixture
 from daskgmm.sources.source import Grid
 from daskgmm.storage.report_data import Atlas
 
@@ -13,7 +12,7 @@ _MOST_PIXELS = 500  # a side
 _HOLES = 0.002  # the share of pixels with data that the sample may miss
 
 
-def atlas_of(grid: Grid, positions: np.ndarray, components: np.ndarray, share: float, mixture: Mixture) -> Atlas:
+def atlas_of(grid: Grid, positions: np.ndarray, components: np.ndarray, share: float, n_features: int) -> Atlas:
     """`share` is the part of the rows that `positions` holds. The smaller it is, the coarser the map."""
     down, across = _map_axes(grid)
     height, width = grid.shape[down], grid.shape[across]
@@ -28,9 +27,7 @@ def atlas_of(grid: Grid, positions: np.ndarray, components: np.ndarray, share: f
     image = _commonest(pixels, components, len(y) * len(x)).reshape(len(y), len(x))
     merged = [dim for axis, dim in enumerate(grid.dims) if axis not in (down, across) and grid.shape[axis] > 1]
     levels = np.asarray(grid.feature_coord)
-    levels = (
-        levels.astype(float) if levels.shape == (mixture.n_features,) and levels.dtype.kind in "iuf" else np.empty(0)
-    )
+    levels = levels.astype(float) if levels.shape == (n_features,) and levels.dtype.kind in "iuf" else np.empty(0)
     dims = [grid.dims[down], grid.dims[across]]
     return Atlas(image, dims, y, x, bool(upward), step, merged, grid.feature_dim, levels)
 

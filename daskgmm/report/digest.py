@@ -74,7 +74,7 @@ def _atlas(model: FittedModel, sample: Block, share: float, grid: Grid) -> Atlas
 
     def mapped(label: Callable[[Block], np.ndarray]) -> Atlas:
         labels = np.concatenate(thread_map(label, sample.split(len(sample) // 8 + 1)))
-        return atlas_of(grid, sample.position_array, labels, share, mixture)
+        return atlas_of(grid, sample.position_array, labels, share, len(model.features.inputs))
 
     atlas = mapped(partial(_components, mixture))
     if not by_cluster(model):
@@ -145,7 +145,7 @@ def _oddities(model: FittedModel, suspects: Block, among: int, grid: Grid | None
     assert result.components is not None
     return Oddities(
         [str(place) if grid is None else cell_name(grid, place) for place in odd.position_array],
-        model.features.inverse(odd.rows),
+        odd.rows if model.features.pca else model.features.inverse(odd.rows),
         result.scores + model.features.log_jacobian(odd.rows),
         result.components,
         oddest_features(odd.rows, ordinary_components(model.gaussians, odd.rows, nearest), model.mixture),

@@ -60,8 +60,16 @@ def ungrouped(model: FittedModel) -> FittedModel:
     return replace(model, clusters=np.arange(model.mixture.n_components))
 
 
+def in_inputs(model: FittedModel) -> FittedModel:
+    """In the features that the user knows, with the clusters that it has among its principal components."""
+    if model.features.pca is None:
+        return model
+    return replace(model.unprojected, clusters=None if model.classes else clusters_of(model))
+
+
 def as_described(model: FittedModel) -> FittedModel:
-    """The model itself or, `by_cluster`, one with a component of each cluster's weight, means and variances."""
+    """The model `in_inputs` or, `by_cluster`, one with a component of each cluster's weight, means and variances."""
+    model = in_inputs(model)
     if not by_cluster(model):
         return model
     mixture = model.mixture

@@ -62,7 +62,7 @@ def _keys(model: FittedModel) -> tuple[tuple[str, str], ...]:
 
 
 def _facts(model: FittedModel, summary: Summary | None) -> Iterator[tuple[str, str]]:
-    features = model.features
+    features = model.features.inputs
     if summary is None:
         yield "Data", "None: a model file holds no rows. Name the run folder to see the data under the model."
     else:
@@ -139,7 +139,7 @@ def _grid_sections(model: FittedModel, atlas: Atlas, suffix: str = "") -> Iterat
     pale = "Pale cells were not fitted." if model.mixture.noise is None else "Pale cells are noise, or were not fitted."
     draw = grid_pictures.cluster_map if by_cluster(model) else grid_pictures.component_map
     yield _Section(f"Map{suffix}", f"{text} {pale}", _drawn(draw(model, atlas)), keys=keys)
-    if model.mixture.n_features > 1:
+    if len(model.features.inputs) > 1:
         text = f"Each {noun}'s mean; when they are few, with a band of one standard deviation."
         yield _Section(f"Mean profiles{suffix}", text, _drawn(grid_pictures.profiles(model, atlas)), keys=keys)
     if by_cluster(model):  # A continuum, such as land cover, has few valleys, and its components are worth a map.

@@ -56,7 +56,7 @@ def _parts(model: FittedModel, summary: Summary, truth: Mixture | None) -> Itera
         yield tables.stability_table(summary, _MOST_ROWS)
     if choosing:
         yield tables.candidate_table(summary, 2 * _MOST_ROWS)
-    if truth is not None and model.mixture.n_features == truth.n_features and not model.features.transforms:
+    if truth is not None and model.mixture.n_features == truth.n_features and not model.features.changes_rows:
         yield tables.truth_table(model.mixture, truth)
     elif model.mixture.n_components <= _MOST_ROWS or not by_cluster(model):
         yield tables.component_table(model, *_table_size(model.mixture))

@@ -11,7 +11,7 @@ from daskgmm.inference.clusters import clusters_of, members_of
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.report.components import colour, heaviest, names_of, telling_features
-from daskgmm.report.groups import as_described, by_cluster, groups_of
+from daskgmm.report.groups import as_described, by_cluster, groups_of, in_inputs
 from daskgmm.report.text import duration, percent, shortened, to_scale
 from daskgmm.stability import LEAST_OVERLAP
 from daskgmm.storage.report_data import Oddities
@@ -41,7 +41,10 @@ def what_was_fitted(model: FittedModel) -> str:
         parts = f"A classifier of {counted(len(model.classes), 'class')}: {parts}"
     else:
         parts += f" in {counted(clusters_of(model).max() + 1, 'cluster')},"
-    return f"{parts} with {family} covariance, in {counted(mixture.n_features, 'feature')}{_assumptions(model)}"
+    space = counted(len(model.features.inputs), "feature")
+    if (pca := model.features.pca) is not None:
+        space = f"{counted(pca.count, 'principal component')} ({percent(pca.explained)} of the variance) of {space}"
+    return f"{parts} with {family} covariance, in {space}{_assumptions(model)}"
 
 
 def _assumptions(model: FittedModel) -> str:
@@ -164,7 +167,7 @@ def cluster_table(model: FittedModel, most_clusters: int, most_features: int) ->
 
 
 def component_table(model: FittedModel, most_components: int, most_features: int) -> Table:
-    table = _moment_table(model, most_components, most_features, "component")
+    table = _moment_table(in_inputs(model), most_components, most_features, "component")
     if not by_cluster(model):
         return table
     return _with_column(table, "cluster", list(map(str, clusters_of(model)[heaviest(model.mixture, most_components)])))

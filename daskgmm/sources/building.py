@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from daskgmm.conflicts import refuse_conflicts
 from daskgmm.errors import InputError
 from daskgmm.model.features import Features
 from daskgmm.sources.dataset import Chunks, Dataset, Request, block_rows, is_a, is_lazy, regions
@@ -39,7 +40,7 @@ def build(
     possible.append((GIVEN_ERRORS, options.errors))
     arrays = {ref.field.name: values for ref, values in possible if ref in roles}
     used = {ref.field.name: ref.field for ref in refs if ref and ref.field.name not in arrays}
-    row_bytes = len(features) * recipe.dtype.itemsize
+    row_bytes = len(columns) * recipe.dtype.itemsize
     if dataset.stored:  # A stored field is decoded whole, however few of its parts are used.
         row_bytes = max(row_bytes, sum(len(field.features) * field.dtype.itemsize for field in used.values()))
         recipe = recipe._replace(block_rows=block_rows(row_bytes))
@@ -78,7 +79,7 @@ def build(
     return Source(
         name=dataset.name,
         features=features,
-        dtype=_FLOAT64 if features.transforms else recipe.dtype,
+        dtype=_FLOAT64 if features.changes_rows else recipe.dtype,
         n_rows=sum(counts),
         partitions=partitions,
         partition_rows=counts,
@@ -123,11 +124,12 @@ def _recipe(catalogue: Catalogue, columns: tuple[str, ...], features: Features, 
         named = isinstance(options.groups, str)
         extras["groups"] = catalogue.single(options.groups, "--cv-groups") if named else GIVEN_GROUPS
     if errors := ErrorColumns.of(catalogue, columns, options):
+        refuse_conflicts({"measurement errors", *["principal components"] * (features.pca is not None)})
         errors.require_linear(features)
         extras["errors"] = errors
     if options.keep is not None:
         extras["kept"] = tuple((name, catalogue.refs[name]) for name in catalogue.match(options.keep, "--keep"))
-    size = block_rows(len(features) * (8 if features.transforms else dtype.itemsize))
+    size = block_rows(len(columns) * (8 if features.changes_rows else dtype.itemsize))
     return Recipe(features, runs, dtype, size, scoring=options.scoring, **extras)
 
 

@@ -1,10 +1,12 @@
 """Opening data to fit it, and opening other data with a fitted model's features."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from daskgmm.errors import InputError
 from daskgmm.model.features import Features, Transform
+from daskgmm.model.principal import PrincipalAxes
 from daskgmm.sources.building import build
 from daskgmm.sources.choosing import Choice, choose_columns, require_numbers
 from daskgmm.sources.dataset import MATRIX, Dataset
@@ -16,6 +18,7 @@ from daskgmm.sources.source import Source
 from daskgmm.text import listing
 
 _DEFAULTS = Options()
+_MOST_PROJECTED = 8192  # Their covariance matrix is 0.5 GB, and its eigenvectors take minutes.
 
 
 def open_data(
@@ -26,6 +29,7 @@ def open_data(
     feature_dim: str | int | None = None,
     where: str | None = None,
     transform: Any = None,
+    pca: float | None = None,
     missing: str | None = None,
     missing_value: Any = None,
     weights: Any = None,
@@ -48,6 +52,7 @@ def open_data(
     feature_dim : the name or axis of the grid dimension that holds the features.
     where : a condition on rows, such as "month >= 6 and origin == 'JFK'".
     transform : "COLS=log", "COLS=asinh:C" or "COLS=standardize"; a list of those; or a dict of column to transform.
+    pca : fit this many principal components of the transformed features or, below 1, this share of their variance.
     missing : "marginalize", "drop" or "error": what a fit does about gaps.
     missing_value : one or more values that stand for a gap.
     weights, counts : relative weights or true frequencies: a column's name, or an array with one for each row.
@@ -78,6 +83,8 @@ def open_data(
         raise InputError(f"--missing-value {missing_value!r} is not a number, and only a CSV has gaps spelled as text")
     transforms = _transforms(catalogue, choice.columns, options) if options.transforms else {}
     features = Features(choice.columns, dataset.named, transforms, _selection(catalogue, choice.columns, options))
+    if options.pca is not None:
+        features = _awaiting_axes(features, options.pca)
     return build(origin, catalogue, choice.columns, features, options, choice.notices, choice.passes)
 
 
@@ -87,7 +94,7 @@ def open_for_model(X: Any, features: Features, *, who: str = "the model", **keyw
     Features are matched by name when both sides have names, and by position otherwise.
     """
     previous = X if isinstance(X, Source) else None
-    selection = features.selection
+    inputs, selection = features.inputs, features.selection
     options = previous.options if previous else _DEFAULTS
     if "geometry" in selection and not previous:
         options = options._replace(geometry=selection["geometry"])
@@ -100,11 +107,11 @@ def open_for_model(X: Any, features: Features, *, who: str = "the model", **keyw
         dataset = open_dataset(origin, options._replace(columns=wanted) if wanted else options)
     catalogue = Catalogue(dataset)
     chosen = previous.columns if previous and keywords.get("columns") is None else None
-    columns = _match(catalogue, features, options, chosen, who)
+    columns = _match(catalogue, inputs, options, chosen, who)
     if options.transforms:
-        _require_same_transforms(_transforms(catalogue, chosen or columns, options), columns, features)
+        _require_same_transforms(_transforms(catalogue, chosen or columns, options), columns, inputs)
     stored = with_stored_errors(options, features)
-    if stored is options or columns != features.names:
+    if stored is options or columns != inputs.names:
         return build(origin, catalogue, columns, features, options)
     if catalogue.refs.keys().isdisjoint(stored.error_columns):
         notice = f"{dataset.name} has none of the error columns of the fit, so its values are taken to be exact."
@@ -119,7 +126,23 @@ def rebuild(source: Source, features: Features | None = None, **changes: Any) ->
 
 
 def untransformed(source: Source, **changes: Any) -> Source:
-    return rebuild(source, replace(source.features, transforms={}), **changes)
+    return rebuild(source, replace(source.features.inputs, transforms={}), **changes)
+
+
+def _awaiting_axes(features: Features, wanted: Any) -> Features:
+    count = len(features)
+    if (
+        isinstance(wanted, bool)
+        or not isinstance(wanted, Real)
+        or not (0 < float(wanted) < 1 or wanted in range(1, count + 1))
+    ):
+        raise InputError(
+            f"pca is {wanted!r}: give a number of principal components from 1 to {count:,}, "
+            "or a share of the variance such as 0.99"
+        )
+    if count > _MOST_PROJECTED:
+        raise InputError(f"pca takes at most {_MOST_PROJECTED:,} features, not {count:,}: use --covariance factor")
+    return features.projected(PrincipalAxes.pending(count, float(wanted)))
 
 
 def _without_roles(previous: Source, options: Options) -> Choice:

@@ -22,6 +22,7 @@ class Options(NamedTuple):
     feature_dim: str | int | None = None
     where: str | None = None
     transforms: tuple[tuple[Names, Transform], ...] = ()
+    pca: float | None = None
     missing: str | None = None
     missing_values: tuple[str, ...] = ()
     weights: Any = None

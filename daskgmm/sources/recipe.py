@@ -63,7 +63,7 @@ class Recipe(NamedTuple):
 
             kept = pa.table({name: to_arrow(_take(_column(values, ref), chosen)) for name, ref in self.kept})
         if not self.scoring:  # A model gives such a row no density, but a fit can do nothing with it.
-            self.features.require_domain(rows)
+            self.features.inputs.require_domain(rows)
         errors = None
         if self.errors is not None:
             place = Place(positions, self.features.names)
@@ -77,7 +77,7 @@ class Recipe(NamedTuple):
             numbers = _numbers(values, self.runs[0])
             rows = (numbers[:, None] if numbers.ndim == 1 else numbers).astype(self.dtype, copy=False)
             return (rows if rows.flags.aligned else rows.copy()), ()
-        rows, start = np.empty((count, len(self.features)), self.dtype, order="F"), 0
+        rows, start = np.empty((count, len(self.features.inputs)), self.dtype, order="F"), 0
         found = set()
         for run in self.runs:
             numbers = _numbers(values, run)

@@ -95,11 +95,12 @@ class Source:
 
     def fingerprint(self) -> dict[str, str | None]:
         """Named facts that differ whenever the rows do; a checkpoint is refused by the name that differs."""
-        options = self.options
+        options, inputs = self.options, self.features.inputs
         return {
             "rows": str(self.n_rows),
-            "features": json.dumps(self.features.names),
-            "transform": json.dumps({name: str(t) for name, t in self.features.transforms.items()}, sort_keys=True),
+            "features": json.dumps(inputs.names),
+            "transform": json.dumps({name: str(t) for name, t in inputs.transforms.items()}, sort_keys=True),
+            "pca": None if options.pca is None else str(float(options.pca)),
             "missing value": json.dumps(options.missing_values),
             "where": options.where or "",
             "weights": _describe(options.weights),

@@ -24,6 +24,7 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.model.noise import Noise
 from daskgmm.model.objective import Point
 from daskgmm.model.posterior import Posterior
+from daskgmm.model.principal import PrincipalAxes
 from daskgmm.model.priors import Conjugate
 from daskgmm.model.statistics import Statistics
 from daskgmm.options import DEFAULTS
@@ -56,7 +57,8 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "diagonal": (Diagonal, "variances"),
     "lowrank": (LowRank, "loadings noise"),
     "block": (Block, "rows positions weights labels classes kept skipped groups absent errors"),
-    "features": (Features, "names named transforms selection"),
+    "features": (Features, "names named transforms selection pca projects"),
+    "principal axes": (PrincipalAxes, "mean axes variances"),
     "transform": (Transform, "kind scale shift"),
     "state": (FitState, "survey passes tracks final warnings shrinkage validation"),
 }
@@ -66,10 +68,12 @@ _LATER_FIELDS = {
     ("mixture", "noise"),
     ("statistics", "noise"),
     ("block", "errors"),
+    ("features", "pca"),
+    ("features", "projects"),
     ("run", "listed"),
     ("evaluation", "listed"),
 }
-_LATER_OPTIONS = ("prior", "fixed", "variational", "noise", "errors")
+_LATER_OPTIONS = ("prior", "fixed", "variational", "noise", "errors", "pca")
 _KINDS = {holder: kind for kind, (holder, _) in _RECORDS.items()}
 _QUIET_SECONDS = 5.0
 

@@ -15,6 +15,7 @@ from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
 from daskgmm.model.noise import Noise
 from daskgmm.model.posterior import Posterior
+from daskgmm.model.principal import PrincipalAxes
 from daskgmm.model.validation import checked_mixture
 from daskgmm.sources.files import locate, shown
 from daskgmm.storage.archive import Location, read_archive, write_archive
@@ -41,9 +42,11 @@ def save_model(model: FittedModel, path: Location) -> None:
     tables = model.calibration
     if tables is not None:
         arrays |= _table_arrays(tables)
-    header = {"features": model.features.to_json(), "classes": model.classes, "facts": model.facts}
+    header = {"features": model.features.inputs.to_json(), "classes": model.classes, "facts": model.facts}
     if (noise := mixture.noise) is not None:
         arrays |= {f"uniform_{name}": getattr(noise, name) for name in ("weight", "centre", "widths", "measured")}
+    if (pca := model.features.pca) is not None:
+        arrays |= {f"pca_{name}": values for name, values in vars(pca).items()}
     if mixture.posterior is not None:
         arrays |= {f"prior_{name}": values for name, values in mixture.posterior.to_arrays().items()}
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -53,7 +56,8 @@ def save_model(model: FittedModel, path: Location) -> None:
 def _version(model: FittedModel) -> int:
     """The oldest format whose readers get this model right. Formats 1 and 2 differ in the scale of anomaly tables."""
     mixture, tables = model.mixture, model.calibration
-    if mixture.family.coupled or mixture.posterior or mixture.noise or model.features.selection.get("errors"):
+    features = model.features
+    if mixture.family.coupled or mixture.posterior or mixture.noise or features.pca or features.selection.get("errors"):
         return 3
     return 1 if tables is None or tables.in_user_units else 2
 
@@ -109,6 +113,11 @@ def _model_from(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Fitted
     owners = arrays.get("component_classes")
     mixture = checked_mixture(Mixture(family, arrays["weights"], means, covariance, owners, posterior, noise))
     features = Features.from_json(header["features"])
+    if stored := _under("pca_", arrays):
+        pca = PrincipalAxes(**stored)
+        if not pca.mean.shape == pca.variances.shape == pca.axes.shape[:-1] == (len(features),):
+            raise ValueError("the principal axes do not match the features")
+        features = features.projected(pca)
     if len(features) != mixture.n_features:
         raise ValueError("the feature names do not match the means")
     tables = _tables_from(arrays, header["format_version"], mixture) if "anomaly_shares" in arrays else None

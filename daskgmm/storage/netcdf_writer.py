@@ -2,8 +2,10 @@
 
 import os
 import shutil
+from typing import Any
 
 import dask
+import numpy as np
 import xarray as xr
 
 from daskgmm.sources.netcdf_arrays import LIBRARY_LOCK
@@ -18,9 +20,16 @@ def convert_to_netcdf(stage: Stage) -> None:
     dataset = dataset.drop_encoding().drop_attrs(deep=False)
     for name, variable in list(dataset.variables.items()):
         if variable.dtype.kind == "T":
-            dataset[name] = variable.astype(object)
+            dataset[name] = variable.copy(data=_fixed_width(variable.chunk().data))
         elif variable.chunks and variable.size:
             variable.encoding["chunksizes"] = variable.data.chunksize
     with LIBRARY_LOCK, dask.config.set(scheduler="synchronous"):
         dataset.to_netcdf(stage.result, engine="netcdf4")
     shutil.rmtree(store)
+
+
+def _fixed_width(texts: Any) -> Any:
+    """xarray would load all of a variable whose texts vary in length."""
+    lengths = texts.map_blocks(np.strings.str_len, dtype=int)
+    width = lengths.max().compute(scheduler="synchronous") if texts.size else 0
+    return texts.astype(f"U{max(width, 1)}")

@@ -48,7 +48,7 @@ def plan_predictions(source: Source, model: FittedModel, scorer: Scorer, format:
     coords = source.grid.coords if source.grid else ()
     if format in ARRAY_FORMATS and "probability" in answers:
         wide |= _probabilities(model, {*schema.names, *wide, *dataset.dims, dataset.feature_dim, *coords})
-    outside = make.count_outside if model.features.transforms else None
+    outside = make.count_outside if model.features.inputs.transforms else None
     columns = Columns(make, schema, wide, _BLANKS, _attrs(source), outside, make.notices(empty))
     if tiled:
         source = rebuild(source, most_rows=max(1, _TILE_BYTES // columns.row_bytes))

@@ -17,8 +17,8 @@ from daskgmm.storage.destination import Destination
 
 def plan_samples(model: FittedModel, count: int, seed: int, destination: Destination) -> tuple[Source, Columns]:
     """Each partition has its own random stream and a size set by the model alone, so workers change nothing."""
-    row_bytes = 8 * (len(model.features) + 1)
-    destination.require_room(count * 7 * len(model.features))  # Random float64 values hardly compress.
+    row_bytes = 8 * (len(model.features.inputs) + 1)
+    destination.require_room(count * 7 * len(model.features.inputs))  # Random float64 values hardly compress.
     sizes = even_chunks(count, max(1, LEAF_BYTES // row_bytes))
     starts = accumulate(sizes, initial=0)
     partitions = [Places(start, size, block_rows(row_bytes)) for start, size in zip(starts, sizes, strict=False)]
@@ -27,8 +27,8 @@ def plan_samples(model: FittedModel, count: int, seed: int, destination: Destina
     )
     make = Draws(model, seed)
     schema = make(Block(np.empty((0, 0)), range(0))).schema
-    names = tuple(schema.names[: len(model.features)])
-    return source, Columns(make, schema, {"X": Wide(names, "feature", np.array(model.features.names, object))})
+    names = tuple(schema.names[: len(model.features.inputs)])
+    return source, Columns(make, schema, {"X": Wide(names, "feature", np.array(model.features.inputs.names, object))})
 
 
 @dataclass(frozen=True)
@@ -54,5 +54,5 @@ class Draws:
         results = {"component": from_numpy(components)}
         if (owners := self.model.mixture.owners) is not None:
             results["label"] = pa.array(self.model.classes).take(owners[components])
-        features = dict(zip(self.model.features.names, map(from_numpy, rows.T), strict=True))
+        features = dict(zip(self.model.features.inputs.names, map(from_numpy, rows.T), strict=True))
         return pa.table(renamed_apart(features, results.keys()) | results)
