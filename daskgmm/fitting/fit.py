@@ -24,6 +24,7 @@ from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import leader
 from daskgmm.fitting.settings import Settings, Shape
 from daskgmm.fitting.state import FitState, Track
+from daskgmm.fitting.survey.axes import with_axes
 from daskgmm.fitting.survey.cleaning import Cleaner
 from daskgmm.fitting.survey.sampling import HELD_OUT_ONE_IN, MARGIN, first_share, is_weighted
 from daskgmm.fitting.survey.tally import Survey, Surveyor, conclude
@@ -57,6 +58,7 @@ def fit(
         for listener in listeners:
             listener(event)
 
+    source = with_axes(source, settings, resume and resume.survey.features, client, emit)
     refuse_early(source, settings)
     if client is not None:
         warm_up(source.dtype)
