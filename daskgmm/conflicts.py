@@ -1,4 +1,4 @@
-"""The pairs of options that are refused together. docs/models.md shows this table."""
+"""The pairs of options that are refused together. docs/models.md and docs/jobs.md show these tables."""
 
 from collections.abc import Collection
 
@@ -27,6 +27,35 @@ CONFLICTS: tuple[tuple[str, tuple[str, ...], str], ...] = (
     ("principal components", ("dropping rows with gaps",), "the axes give such rows a place, which has no gaps"),
     ("fixed parameters", ("repeats",), "each refit makes its own start"),
 )
+
+# A job on a fitted model, what it cannot take, and why.
+UNSUITED: tuple[tuple[str, tuple[str, ...], str], ...] = (
+    ("an update", ("a classifier",), "its shrinkage cannot be taken back out of its sums. Fit it to all the rows"),
+    (
+        "an update",
+        ("a model with a prior", "a variational model"),
+        "the prior cannot be taken back out of its sums. Fit it to all the rows",
+    ),
+    (
+        "choosing among the features",
+        ("a model of principal components",),
+        "each one mixes all the columns. Fit it without pca",
+    ),
+    ("a marginal or conditional model", ("a classifier",), "the result would have no classes. Give it rows with gaps"),
+    (
+        "a quantile of a target",
+        ("rows with measurement errors",),
+        'the other features are taken as exact. Ignore the errors with --errors ""',
+    ),
+)
+
+
+def refuse_unsuited(job: str, kinds: Collection[str]) -> None:
+    """Raise InputError if the job cannot take one of these kinds of model or data, named as in UNSUITED."""
+    for name, refused, reason in UNSUITED:
+        for kind in refused:
+            if name == job and kind in kinds:
+                raise InputError(f"{job.capitalize()} is refused for {kind}: {reason}.")
 
 
 def refuse_conflicts(used: Collection[str]) -> None:

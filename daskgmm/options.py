@@ -4,6 +4,7 @@ It imports nothing heavy, so that `--help` is instant.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -95,3 +96,11 @@ class Options:
 
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Options)}
 DEFAULTS: dict[str, Any] = {each.name: each.default for each in fields(Options)}
+
+
+def checked_levels(levels: Any) -> tuple[float, ...]:
+    """Of quantiles, from one number or several."""
+    given = list(levels) if isinstance(levels, Iterable) and not isinstance(levels, str) else [levels]
+    if not given or not all(isinstance(level, Real) and 0 < float(level) < 1 for level in given):
+        raise InputError(f"The quantiles are {levels!r}. Give numbers between 0 and 1, such as 0.05, 0.5 and 0.95.")
+    return tuple(map(float, given))

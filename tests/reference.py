@@ -134,3 +134,25 @@ def likeliest(code, scatters, mass):
     start = np.linspace(0.05, 0.1, ends[-1])
     found = minimize(lambda vector: deviance(covariances(vector), scatters, mass) / mass.sum(), start)
     return covariances(found.x), ends[-1]
+
+
+def adapt(x, weights, means, covariances, relevance, family):
+    """Equations 11 to 13 of Reynolds, Quatieri and Dunn (2000), and then the family's constraint."""
+    sums = e_step(x, weights, means, covariances)
+    mass = sums["mass"]
+    alpha = mass / (mass + relevance)
+    new_weights = alpha * mass / mass.sum() + (1 - alpha) * weights
+    shift = alpha[:, None] * sums["first"] / mass[:, None]
+    squares = (alpha / mass)[:, None, None] * sums["second"] + (1 - alpha)[:, None, None] * covariances
+    total = mass + relevance
+    pooled = {"mass": total, "first": shift * total[:, None], "second": squares * total[:, None, None]}
+    return new_weights / new_weights.sum(), *m_step(pooled, means, family)[1:]
+
+
+def given(row, weights, means, covariances):
+    """The weights, means and covariances of a row's gaps, given its values."""
+    gap = np.isnan(row)
+    joint = log_joint(row[None], weights, means, covariances)[0]
+    parts = [condition(row, mean, covariance) for mean, covariance in zip(means, covariances, strict=True)]
+    spreads = np.array([spread[np.ix_(gap, gap)] for _, spread in parts])
+    return np.exp(joint - logsumexp(joint)), np.array([filled[gap] for filled, _ in parts]), spreads

@@ -72,6 +72,20 @@ def add_data_flags(group: Any, *names: str) -> None:
         group.add_argument(f"--{name.replace('_', '-')}", **_DATA_FLAGS[name])
 
 
+def add_model_and_data(parser: argparse.ArgumentParser, *more: str) -> None:
+    """For a command that reads data with a fitted model's features. `more` names further data flags."""
+    parser.add_argument("model", metavar="MODEL", help="a run folder or a model.npz")
+    parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL")
+    data = parser.add_argument_group("data (--columns and --exclude are for matching features by position)")
+    add_data_flags(data, "where", "missing_value", "feature_dim", "columns", "exclude", "errors", "error_correlations")
+    add_data_flags(data, *more)
+
+
+def levels(text: str) -> list[float]:
+    """`0.05,0.5,0.95`."""
+    return [float(level) for level in text.split(",")]
+
+
 def data_options(args: argparse.Namespace) -> dict[str, Any]:
     """Keywords for `open_data`."""
     keywords = (flag.get("dest", name) for name, flag in _DATA_FLAGS.items())

@@ -9,6 +9,8 @@ from daskgmm import __version__
 COMMANDS = {
     "fit": "fit a Gaussian mixture or classifier to all the rows",
     "predict": "cluster, classify, flag anomalies or fill gaps",
+    "summarize": "count each group's rows by component, with quantiles",
+    "update": "learn from new rows without the old",
     "sample": "draw synthetic rows from a model",
     "report": "write a run's HTML report",
 }

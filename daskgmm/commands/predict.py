@@ -10,9 +10,10 @@ from daskgmm.commands.common import (
     Joined,
     Parser,
     add_cluster_flags,
-    add_data_flags,
+    add_model_and_data,
     add_run_flags,
     data_options,
+    levels,
     run,
     say,
 )
@@ -23,6 +24,7 @@ examples:
   daskgmm predict runs/events events.parquet --keep id -o scored.parquet
   daskgmm predict runs/events events.parquet --keep "*" --anomaly-rate 0.001 -o flagged.csv
   daskgmm predict runs/events events.parquet --clusters 0+3,1,2+4 -o grouped.parquet
+  daskgmm predict runs/gems new.csv --target price --quantiles 0.05,0.5,0.95 -o prices.csv
   daskgmm predict runs/ocean ocean.zarr --probabilities --impute -o regions.zarr
   daskgmm predict runs/big s3://bucket/table/ --scheduler tcp://10.0.0.1:8786 -o s3://bucket/scored/"""
 
@@ -37,8 +39,6 @@ def clusters(text: str) -> int | list[list[int]]:
 
 def build_parser() -> Parser:
     parser = Parser("predict", "MODEL DATA -o PATH [options]", __doc__, EXAMPLES)
-    parser.add_argument("model", metavar="MODEL", help="a run folder or a model.npz")
-    parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL")
 
     written = parser.add_argument_group("what to add")
     written.add_argument("--keep", action=Joined, metavar="A,B", help='input columns to copy, or "*" for all')
@@ -54,8 +54,12 @@ def build_parser() -> Parser:
         "--impute", action="store_true", help="the features, with gaps filled and any measurement errors removed"
     )
 
-    data = parser.add_argument_group("data (--columns and --exclude are for matching features by position)")
-    add_data_flags(data, "where", "missing_value", "feature_dim", "columns", "exclude", "errors", "error_correlations")
+    written.add_argument("--top", type=int, metavar="N", help="the N likeliest components, and their probabilities")
+    written.add_argument(
+        "--target", metavar="FEATURE", help="predict this feature from the others; DATA need not have it"
+    )
+    written.add_argument("--quantiles", type=levels, metavar="Q,Q", help="of the target (default: 0.05,0.5,0.95)")
+    add_model_and_data(parser)
     add_cluster_flags(parser)
     add_run_flags(parser, OUTPUT_HELP, required=True)
     return parser
@@ -63,8 +67,10 @@ def build_parser() -> Parser:
 
 def predict(args: argparse.Namespace) -> None:
     from daskgmm.commands.writing import load_within_limit, write
-    from daskgmm.inference.clusters import chosen_clusters
+    from daskgmm.inference.clusters import chosen_clusters, clusters_of
+    from daskgmm.inference.quantiles import ConditionalQuantiles
     from daskgmm.inference.scoring import Scorer
+    from daskgmm.inference.top import Top
     from daskgmm.kernels.devices import require_device
     from daskgmm.kernels.estep import warm_up
     from daskgmm.sources.opening import open_for_model
@@ -77,13 +83,24 @@ def predict(args: argparse.Namespace) -> None:
         if model.classes:
             raise InputError("This model is a classifier, so its classes are its groups. Leave out --clusters.")
         model = replace(model, clusters=chosen_clusters(model.mixture, args.clusters))
+    quantiles = None
+    if args.target is not None:
+        if args.anomaly_rate is not None:
+            raise InputError("--anomaly-rate needs all the features, and --target leaves one out. Run them apart.")
+        quantiles = ConditionalQuantiles.of(model, args.target, args.quantiles or (0.05, 0.5, 0.95))
+        model = replace(quantiles.given, clusters=None if model.classes else clusters_of(model))
+    elif args.quantiles is not None:
+        raise InputError("--quantiles needs --target, the feature that they are of.")
+    top = None if args.top is None else Top(model, args.top, args.device)
     scorer = Scorer(model, True, args.probabilities, args.anomaly_rate, args.impute, args.device)
     source = open_for_model(args.data, model.features, keep=args.keep, **data_options(args))
+    if quantiles is not None:
+        quantiles.check(source)
     destination.protect(source.dataset.paths)
     for notice in source.notices:
         say(args, notice)
     warm_up(source.dtype)
-    source, columns, tiled = plan_predictions(source, model, scorer, destination.format)
+    source, columns, tiled = plan_predictions(source, model, scorer, destination.format, top, quantiles)
     for notice in columns.notices:
         say(args, notice)
     write(args, model.mixture, source, columns, tiled, destination, "predict")

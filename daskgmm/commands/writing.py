@@ -1,17 +1,20 @@
-"""What `predict` and `sample` share: run the writer, show its progress and say what it wrote."""
+"""What the commands that use a model share: load it, find a place to work, write, and say what was written."""
 
 import argparse
 import json
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import dask
 
 from daskgmm.commands.cluster import Work, open_client, runs_elsewhere
 from daskgmm.commands.common import say
 from daskgmm.engine.allocator import unmap_large_arrays
-from daskgmm.engine.footprint import CLIENT_BYTES, Footprint
+from daskgmm.engine.footprint import CLIENT_BYTES, ROWS_ONLY, Footprint
 from daskgmm.engine.plan import LIMIT_SETTING, format_size, limit_in_bytes, require_room
 from daskgmm.engine.threads import serial_blas
 from daskgmm.fitting.settings import Shape
@@ -25,6 +28,9 @@ from daskgmm.storage.destination import Destination
 from daskgmm.storage.model_file import load_model, stored_bytes
 from daskgmm.storage.results import WORKING_BYTES, write_results
 from daskgmm.text import counted, listing, printable
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 # Beyond the model's own factors, a cluster's worker has the bytes that it was sent, and the scheduler has them too.
 _SENT_COPIES = 2
@@ -52,6 +58,36 @@ def _footprint(model_bytes: int, scratch: int = 0, sent: bool = False) -> Footpr
     )
 
 
+@contextmanager
+def workplace(args: argparse.Namespace, work: Work) -> Iterator["Client | None"]:
+    """The cluster that the flags ask for, or None if the work is brief enough for this process's threads."""
+    if _stays_here(args, work):
+        with dask.config.set({LIMIT_SETTING: args.memory_limit}):
+            yield None
+    else:
+        with open_client(args, work) as client:
+            say(args, f"Dashboard: {client.dashboard_link}")
+            yield client
+
+
+def _stays_here(args: argparse.Namespace, work: Work) -> bool:
+    return work.brief and args.workers is None and not runs_elsewhere(args)
+
+
+@contextmanager
+def scoring_place(
+    args: argparse.Namespace, mixture: Mixture, source: Source, written_bytes: int = 0, sums: Footprint = ROWS_ONLY
+) -> Iterator[tuple["Client | None", Footprint]]:
+    """The `workplace` for one pass of a mixture over a source, and what it holds there, with any `sums`."""
+    model_bytes = parameter_bytes(*Shape.of(mixture), mixture.n_features)
+    scratch = scratch_bytes(mixture.n_components, mixture.n_features) + sums.task_bytes
+    work = Work(source, sums, written_bytes)
+    footprint = _footprint(model_bytes, scratch, sent=not _stays_here(args, work))
+    footprint = replace(footprint, resident_bytes=footprint.resident_bytes + sums.resident_bytes)
+    with workplace(args, work._replace(footprint=footprint)) as client:
+        yield client, footprint
+
+
 def write(
     args: argparse.Namespace,
     mixture: Mixture,
@@ -62,19 +98,10 @@ def write(
     task: str,
 ) -> None:
     began = time.perf_counter()
-    model_bytes = parameter_bytes(*Shape.of(mixture), mixture.n_features)
-    scratch = scratch_bytes(mixture.n_components, mixture.n_features)
-    work = Work(source, _footprint(model_bytes, scratch, sent=True), source.n_rows * columns.row_bytes)
-    with ExitStack() as stack:
-        client = None
-        if work.brief and args.workers is None and not runs_elsewhere(args):
-            footprint = _footprint(model_bytes, scratch)
-            stack.enter_context(dask.config.set({LIMIT_SETTING: args.memory_limit}))
-        else:
-            footprint = work.footprint
-            client = stack.enter_context(open_client(args, work))
-            say(args, f"Dashboard: {client.dashboard_link}")
-        show = stack.enter_context(progress_bar(task, source.n_rows, show=not args.quiet))
+    with (
+        scoring_place(args, mixture, source, source.n_rows * columns.row_bytes) as (client, footprint),
+        progress_bar(task, source.n_rows, show=not args.quiet) as show,
+    ):
         count = write_results(
             source,
             columns,
@@ -86,7 +113,13 @@ def write(
             on_progress=show,
             notify=partial(say, args),
         )
-    seconds, names = round(time.perf_counter() - began, 2), columns.schema.names
+    print_written(args, destination, count, columns.schema.names, began)
+
+
+def print_written(
+    args: argparse.Namespace, destination: Destination, count: int, names: list[str], began: float
+) -> None:
+    seconds = round(time.perf_counter() - began, 2)
     if args.json:
         print(json.dumps({"output": destination.name, "n_rows": count, "columns": names, "seconds": seconds}, indent=2))
     else:

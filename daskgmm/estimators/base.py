@@ -161,9 +161,9 @@ class FittedMixture(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
         return self.model_
 
-    def _open(self, X: Any, **options: Any) -> Source:
+    def _open(self, X: Any, model: FittedModel | None = None, **options: Any) -> Source:
         require_device(self.device)
-        model = self._model
+        model = model or self._model
         thread_rows = max(int(_THREAD_SECONDS / effort.row_seconds(Shape.of(model.mixture), len(model.features))), 128)
         who = type(self).__name__
         source = open_for_model(X, model.features, who=who, thread_rows=thread_rows, scoring=True, **options)

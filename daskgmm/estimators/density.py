@@ -10,7 +10,8 @@ from sklearn.utils import check_random_state
 
 from daskgmm.conflicts import refuse_conflicts
 from daskgmm.errors import InputError
-from daskgmm.estimators.base import FittedMixture, run_fit, seed_from
+from daskgmm.estimators.base import run_fit, seed_from
+from daskgmm.estimators.jobs import MixtureJobs
 from daskgmm.estimators.outputs import apply_to
 from daskgmm.fitting import effort
 from daskgmm.fitting.settings import Settings, start_from_model
@@ -26,7 +27,7 @@ from daskgmm.stability import refit_resamples, require_repeats
 from daskgmm.storage.archive import Location
 
 
-class DensityMixture(DensityMixin, FittedMixture):
+class DensityMixture(DensityMixin, MixtureJobs):
     n_components: int
     covariance_type: str
     random_state: Any

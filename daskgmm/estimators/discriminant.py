@@ -10,7 +10,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from daskgmm.errors import InputError
-from daskgmm.estimators.base import Column, FittedMixture, run_fit, unless_auto
+from daskgmm.estimators.base import Column, run_fit, unless_auto
+from daskgmm.estimators.jobs import MixtureJobs
 from daskgmm.estimators.outputs import apply_to
 from daskgmm.fitting.settings import Settings
 from daskgmm.inference.scoring import class_log_probabilities
@@ -43,7 +44,7 @@ class _Labeller:
         return np.array([weights @ (self.codes(block) == truth), weights.sum()])
 
 
-class GaussianDiscriminant(ClassifierMixin, FittedMixture):
+class GaussianDiscriminant(ClassifierMixin, MixtureJobs):
     """A classifier with a Gaussian, or a mixture of them, for each class.
 
     With one component a class and no shrinkage, "tied" is linear and "full" quadratic discriminant analysis.

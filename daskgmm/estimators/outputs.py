@@ -23,7 +23,7 @@ from daskgmm.storage.filling import merge_filled
 PerRow = Callable[[Block], np.ndarray]
 
 
-def apply_to(X: Any, source: Source, function: PerRow) -> Any:
+def apply_to(X: Any, source: Source, function: PerRow, last_dim: str = "component") -> Any:
     """`function` of every block, which gives shape (n,) or (n, m) and must take an empty block.
 
     NumPy for data in memory, a DataArray on the input's grid for xarray, and a lazy Dask array for the rest.
@@ -33,14 +33,14 @@ def apply_to(X: Any, source: Source, function: PerRow) -> Any:
     # A lazy result can warn only as it is computed, a block at a time.
     counts: list[int] = []
     report = counts.append if source.in_memory else warn_outside
-    results = _apply(origin, source, Counting(function, source.features, report))
+    results = _apply(origin, source, Counting(function, source.features, report), last_dim)
     warn_outside(sum(counts))
     return results
 
 
-def _apply(origin: Any, source: Source, function: PerRow) -> Any:
+def _apply(origin: Any, source: Source, function: PerRow, last_dim: str) -> Any:
     if is_a(origin, "xarray", "DataArray", "Dataset"):
-        return _labelled(origin, source, _on_grid(source, function), "component")
+        return _labelled(origin, source, _on_grid(source, function), last_dim)
     if source.in_memory:
         return _eager(source, function)
     if len(source.chunks) > 1:

@@ -64,6 +64,9 @@ class Outcome:
         survey, track, problem = self.problem.survey, self.track, self.problem
         facts = {
             "settings": problem.settings.describe(),
+            "n_rows": float(problem.population),
+            "mean_weight": survey.weight / survey.n_rows if problem.weighting == "relative" else None,
+            "floor": None if (floor := problem.objective.floor) is None else floor.tolist(),
             "converged": track.status == CONVERGED,
             "n_iter": track.n_iter,
             "log_likelihood": self._log_likelihood(track),

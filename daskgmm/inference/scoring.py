@@ -10,6 +10,7 @@ from daskgmm.kernels.result import LOG_JOINT, Expectation, Wanted, weighted_tota
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
+from daskgmm.model.objective import Point
 from daskgmm.model.overfitting import sum_of_squares
 
 _CELLS = 1 << 20
@@ -27,6 +28,13 @@ def class_probabilities(probabilities: np.ndarray, mixture: Mixture, n_classes: 
     present, starts = np.unique(mixture.owners[order], return_index=True)
     totals[:, present] = np.add.reduceat(probabilities[:, order], starts, axis=1)
     return totals
+
+
+def point_of(mixture: Mixture, device: str, block: Block) -> Point:
+    """A block's total log-likelihood and sums, which add."""
+    result = expect(replace(block, labels=None), mixture, Wanted(statistics=True), device)
+    assert result.statistics is not None
+    return Point(mixture, result.log_likelihood, result.statistics)
 
 
 def anomaly_scores(model: FittedModel, block: Block) -> np.ndarray:

@@ -43,6 +43,17 @@ class FittedModel:
         return self if self.mixture.noise is None else replace(self, mixture=self.mixture.gaussians)
 
     @property
+    def kinds(self) -> set[str]:
+        """What it is that some jobs refuse, as `conflicts` names it."""
+        kinds = {
+            "a classifier": bool(self.classes),
+            "a model with a prior": self.facts.get("settings", {}).get("prior") is not None,
+            "a variational model": self.mixture.posterior is not None,
+            "a model of principal components": self.features.pca is not None,
+        }
+        return {name for name, holds in kinds.items() if holds}
+
+    @property
     def unprojected(self) -> "FittedModel":
         """For describing a model of principal components: each component's means and variances in the inputs."""
         pca, mixture = self.features.pca, self.mixture

@@ -38,6 +38,14 @@ def print_results(
     print("".join(f"{line}\n" for block in (*blocks, map(printable, closing)) for line in ("", *block)), end="")
 
 
+def print_update(model: FittedModel, old_rows: float) -> None:
+    """`old_rows` is what the earlier rows now count as."""
+    width = max(shutil.get_terminal_size().columns, 60)
+    added = f"Added {model.facts['n_rows'] - old_rows:,.0f} rows to earlier ones that count as {old_rows:,.0f}."
+    table = tables.component_table(model, *_table_size(model.mixture))
+    print("", *_wrapped([f"{tables.what_was_fitted(model)}.", added], width), "", *_laid_out(table, width), sep="\n")
+
+
 def _parts(model: FittedModel, summary: Summary, truth: Mixture | None) -> Iterator[Table | list[str]]:
     facts = (
         tables.what_was_fitted(model),

@@ -25,13 +25,15 @@ class TerminalListener:
             case Iterated():
                 self._iterated(event)
             case PassStarted(number, purpose, rows):
-                if self._first_pass and purpose == "survey":  # A resumed fit has no survey.
+                if self._first_pass and purpose in ("survey", "principal axes"):  # A resumed fit has no survey.
                     for earlier in range(1, number):
                         self._meter.say(f"Pass {earlier}: read the data to open it")
                 self._first_pass = False
                 self._meter.begin(f"Pass {number}, {purpose}", rows)
             case PassFinished(number, "survey", rows, seconds):
                 self._meter.say(f"Pass {number}: surveyed {rows:,} rows in {duration(seconds)}, {speed(rows, seconds)}")
+            case PassFinished(number, "principal axes", rows, seconds):
+                self._meter.say(f"Pass {number}: summed {rows:,} rows for the principal axes in {duration(seconds)}")
             case PassFinished():
                 self._pass = event
                 self._meter.begin("M-step")

@@ -12,7 +12,7 @@ import numpy as np
 from daskgmm.errors import InputError
 from daskgmm.model.features import Features
 from daskgmm.sources.building import build
-from daskgmm.sources.dataset import Dataset, Request, is_lazy
+from daskgmm.sources.dataset import ON_REQUEST, Dataset, Request, is_lazy
 from daskgmm.sources.names import Catalogue
 from daskgmm.sources.options import GAP_WORDS, Options, as_number
 from daskgmm.sources.values import plain
@@ -42,7 +42,7 @@ def choose_columns(catalogue: Catalogue, options: Options, vet: bool = True) -> 
     if vet and choice.columns and dataset.feature_dim and (len(dataset.dims) > 1 or dataset.feature_coord is not None):
         choice = _without_empty_levels(catalogue, choice, options)
     if not choice.columns:
-        reason = " ".join(choice.notices) or f"It has {listing(catalogue.refs)}."
+        reason = " ".join(choice.notices) or f"It has {listing(catalogue.listed)}."
         raise InputError(f"{dataset.name} has no numeric columns left to fit. {reason} Name some with --columns")
     return choice
 
@@ -61,7 +61,7 @@ def require_numbers(catalogue: Catalogue, columns: tuple[str, ...]) -> None:
 
 def _default_columns(catalogue: Catalogue, options: Options, barred: set[str], vet: bool) -> Choice:
     dataset = catalogue.dataset
-    fields = [field for field in dataset.fields if field.aside not in ("coordinate", "position")]
+    fields = [field for field in dataset.fields if field.aside not in ("coordinate", "position", ON_REQUEST)]
     if barred:
         fields = [field for field in fields if not barred.issuperset(field.features)]
     left_out = {field.name: field.aside for field in fields if field.aside}

@@ -12,6 +12,8 @@ BLOCK_BYTES = 4 << 20
 LEAF_BYTES = 16 << 20
 MATRIX = ""  # The name of a field that is the whole data, whose parts are its columns.
 
+ON_REQUEST = "on request"  # The `aside` of a field that is not in the data, and that only its own name finds.
+
 Region = tuple[slice, ...]
 Chunks = tuple[tuple[int, ...], ...]
 Batch = tuple[range | np.ndarray, dict[str, Any]]  # Positions, and a NumPy or Arrow array for each field.

@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import posixpath
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -130,6 +131,13 @@ class File(NamedTuple):
             raise
         except Exception as error:
             raise explain(error, self) from None
+
+
+def short_names(files: Sequence[File]) -> list[str]:
+    """Their paths below the folder that they share."""
+    names = ["/" + file.name.lstrip("/") for file in files]  # Rooted alike, be they paths or URLs.
+    shared = posixpath.commonpath([posixpath.dirname(name) for name in names])
+    return [posixpath.relpath(name, shared) for name in names]
 
 
 def may_pass(error: Exception) -> bool:

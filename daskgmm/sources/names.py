@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from daskgmm.errors import InputError
-from daskgmm.sources.dataset import MATRIX, Dataset, Field
+from daskgmm.sources.dataset import MATRIX, ON_REQUEST, Dataset, Field
 from daskgmm.sources.options import Names
 from daskgmm.text import listing
 
@@ -37,12 +37,19 @@ class Catalogue:
         parts = {name: Ref(field, index) for field in fields for index, name in enumerate(field.parts or ())}
         return {field.name: Ref(field) for field in fields if field.name != MATRIX} | parts
 
+    @cached_property
+    def listed(self) -> list[str]:
+        """The names that are in the data itself."""
+        return [name for name, ref in self.refs.items() if ref.field.aside != ON_REQUEST]
+
     def find(self, name: str, option: str) -> Ref:
         if name not in self.refs:
             close = difflib.get_close_matches(name, [*self.refs][:5000], 1)
             close = [known for known in self.refs if known.strip().lower() == name.strip().lower()] or close
             hint = f"did you mean {close[0]!r}? It has" if close else "it has"
-            raise InputError(f"{self.dataset.name} has no column {name!r} ({option}): {hint} {listing(self.refs, 20)}")
+            raise InputError(
+                f"{self.dataset.name} has no column {name!r} ({option}): {hint} {listing(self.listed, 20)}"
+            )
         return self.refs[name]
 
     def single(self, name: str, option: str) -> Ref:
@@ -61,7 +68,7 @@ class Catalogue:
             if name not in self.refs and not self.dataset.named and f"x{name}" in self.refs:
                 name = f"x{name}"
             pattern = name.replace("[", "[[]")
-            matches = [known for known in self.refs if fnmatchcase(known, pattern)] if "*" in name else []
+            matches = [known for known in self.listed if fnmatchcase(known, pattern)] if "*" in name else []
             wholes = set(matches)
             matches = [m for m in matches if self.refs[m].part is None or self.refs[m].field.name not in wholes]
             if not matches:

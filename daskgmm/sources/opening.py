@@ -129,6 +129,16 @@ def untransformed(source: Source, **changes: Any) -> Source:
     return rebuild(source, replace(source.features.inputs, transforms={}), **changes)
 
 
+def grouped_by(source: Source, by: Any) -> Source:
+    """With the columns that `by` names as its kept ones, or with an array of each row's group as its labels."""
+    catalogue = Catalogue(source.dataset)
+    listed = isinstance(by, list | tuple) and all(isinstance(name, str) for name in by)
+    if by is None or isinstance(by, str) or (listed and (len(by) != source.n_rows or set(by) <= catalogue.refs.keys())):
+        names = catalogue.match(by if by is None or isinstance(by, str) else tuple(by), "--by")
+        return rebuild(source, keep=tuple(names) or None, labels=None)
+    return rebuild(source, keep=None, labels=by, unlabeled=None)
+
+
 def _awaiting_axes(features: Features, wanted: Any) -> Features:
     count = len(features)
     if (
@@ -210,7 +220,7 @@ def _match(
         if features.named:
             raise InputError(
                 f"{dataset.name} lacks {listing(map(repr, absent))}, which {who} was fitted on: "
-                f"rename or add columns to match (it has {listing(catalogue.refs, 20)})"
+                f"rename or add columns to match (it has {listing(catalogue.listed, 20)})"
             )
     elif chosen is None and options.columns is None and features.selection.get("width") == _width(dataset):
         return features.names  # The model was fitted on some columns of an array like this one.

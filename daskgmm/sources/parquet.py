@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskgmm.errors import InputError
-from daskgmm.sources.dataset import Batch, Dataset, Layout, Request, bundles, digest_of, leaf_rows
+from daskgmm.sources.dataset import ON_REQUEST, Batch, Dataset, Layout, Request, bundles, digest_of, leaf_rows
 from daskgmm.sources.files import File, is_local
 from daskgmm.sources.values import arrow_field, vector_length
 
@@ -50,6 +50,7 @@ class ParquetData(Dataset):
         self.schema = self._common_schema()
         keys = self.key_columns = _hive_keys(folders, self.schema.names)
         self.keys = pa.table(keys).to_pylist() if keys else [{}] * len(files)
+        self._file_keys: list[dict[str, str]] = [{}] * len(files)
         pandas = self.footers[0].schema.pandas_metadata or {}
         indexes = [index for index in pandas.get("index_columns", []) if isinstance(index, str)]
         self.fields = [
@@ -61,6 +62,14 @@ class ParquetData(Dataset):
         for key, values in keys.items():
             self.schema = self.schema.append(pa.field(key, values.type))
             self.fields.append(arrow_field(key, values.type)._replace(aside="partition key"))
+
+    def add_file_column(self, names: Sequence[str]) -> None:
+        """`file` holds each file's name, and is read like a hive key."""
+        if "file" not in self.schema.names:
+            self.key_columns = self.key_columns | {"file": pa.array(names, pa.string())}
+            self.schema = self.schema.append(pa.field("file", pa.string()))
+            self.fields = [*self.fields, arrow_field("file", pa.string())._replace(aside=ON_REQUEST)]
+            self._file_keys = [{"file": name} for name in names]
 
     def _file_name(self, index: int) -> str:
         return self.files[index].name
@@ -106,7 +115,10 @@ class ParquetData(Dataset):
         allowed = np.broadcast_to(request.where is None or request.where.allows(self.key_columns), len(self.files))
         for run, start in zip(runs, accumulate(sizes, initial=0), strict=False):
             by_file = groupby(units[run] if any(allowed[f] for f, *_ in units[run]) else [], lambda unit: unit[0])
-            stretches = [Stretch(self.files[f], [g for _, g, _ in groups], self.keys[f]) for f, groups in by_file]
+            stretches = [
+                Stretch(self.files[f], [g for _, g, _ in groups], self.keys[f] | self._file_keys[f])
+                for f, groups in by_file
+            ]
             pieces.append(ParquetPiece(stretches, schema, start))
         # Each column holds a read buffer, a page and a dictionary, none larger than the column itself.
         buffers = min(3 * _BUFFER_BYTES * len(schema), 2 * max(counts, default=0) * request.row_bytes)
@@ -117,7 +129,9 @@ class ParquetData(Dataset):
         for name in self.conflicts.keys() & names:
             raise InputError(f"column {name!r} {self.conflicts[name]}: {remedy}")
         for index, (footer, keys) in enumerate(zip(self.footers, self.keys, strict=True)):
-            if any(footer.groups) and (absent := set(names).difference(footer.schema.names, keys)):
+            if any(footer.groups) and (
+                absent := set(names).difference(footer.schema.names, keys, self._file_keys[index])
+            ):
                 file = self._file_name(index)
                 raise InputError(f"{file} has no column {min(absent)!r}, which other files have: {remedy}")
 

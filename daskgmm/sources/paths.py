@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 
 from daskgmm.errors import InputError, RunError
 from daskgmm.sources.dataset import Dataset
-from daskgmm.sources.files import ZARR_MARKERS, File, current_stamp, is_local, locate, may_pass, redact, stamps_under
+from daskgmm.sources.files import (
+    ZARR_MARKERS,
+    File,
+    current_stamp,
+    is_local,
+    locate,
+    may_pass,
+    redact,
+    short_names,
+    stamps_under,
+)
 from daskgmm.sources.lakes import refuse_lake_above, refuse_lake_among
 from daskgmm.sources.options import Options
 from daskgmm.text import counted, listing
@@ -76,10 +86,12 @@ def _open(name: str, urls: list[str], options: Options) -> Dataset:
         if places != [(files[0].fs, files[0].path)]:  # One file by its name is just that file.
             refuse_lake_above(name, matches)
         dataset = ParquetData(name, files, folders)
+        dataset.add_file_column(short_names(files))
     elif kinds == {"text"}:
         from daskgmm.sources.csv_files import CsvData
 
         dataset = CsvData(name, files, folders, options.missing_values)
+        dataset.add_file_column(short_names(files))
     elif kinds == {"NetCDF"}:
         from daskgmm.sources.netcdf_files import open_netcdf
 

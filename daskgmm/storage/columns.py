@@ -89,6 +89,15 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
+def lookup(values: tuple[Any, ...], indices: np.ndarray) -> pa.Array:
+    """Null at -1."""
+    return pa.array(values).take(pa.array(indices, mask=indices < 0))
+
+
+def quantile_name(feature: str, level: float) -> str:
+    return f"{feature}_q{level}"
+
+
 def renamed_apart(theirs: dict[str, Any], ours: Set[str]) -> dict[str, Any]:
     """The input's columns. One with a name of ours gives way, to a name that no other column has."""
 

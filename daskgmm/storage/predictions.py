@@ -10,13 +10,15 @@ import pyarrow as pa
 from daskgmm.inference.clusters import clusters_of
 from daskgmm.inference.domain import count_outside
 from daskgmm.inference.membership import ClusterScorer
+from daskgmm.inference.quantiles import ConditionalQuantiles
 from daskgmm.inference.scoring import Scorer
+from daskgmm.inference.top import Top
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.sources.names import Catalogue
 from daskgmm.sources.opening import rebuild, untransformed
 from daskgmm.sources.source import Source
-from daskgmm.storage.columns import Columns, Wide, from_numpy, renamed_apart
+from daskgmm.storage.columns import Columns, Wide, from_numpy, lookup, quantile_name, renamed_apart
 from daskgmm.storage.destination import ARRAY_FORMATS
 from daskgmm.storage.filling import merge_filled
 
@@ -25,7 +27,14 @@ _BLANKS = {"component": -1, "cluster": -1}
 Scores = Callable[[Block], dict[str, np.ndarray]]
 
 
-def plan_predictions(source: Source, model: FittedModel, scorer: Scorer, format: str) -> tuple[Source, Columns, bool]:
+def plan_predictions(
+    source: Source,
+    model: FittedModel,
+    scorer: Scorer,
+    format: str,
+    top: Top | None = None,
+    quantiles: ConditionalQuantiles | None = None,
+) -> tuple[Source, Columns, bool]:
     """The source cut to suit the output, the columns, and whether they go on the source's cells."""
     dataset, kept = source.dataset, Catalogue(source.dataset).match(source.options.keep, "--keep")
     arrays = dataset.geometry is not None
@@ -40,7 +49,13 @@ def plan_predictions(source: Source, model: FittedModel, scorer: Scorer, format:
     source = (untransformed if imputing else rebuild)(source, keep=tuple(kept), ordered=not tiled, scoring=True)
     scores = scorer if model.classes else ClusterScorer(scorer, clusters_of(model))
     make = Predictions(
-        scores, model, source.columns if imputing else (), source.filtered and not tiled, source.grid is not None
+        scores,
+        model,
+        source.columns if imputing else (),
+        source.filtered and not tiled,
+        source.grid is not None,
+        top,
+        quantiles,
     )
     empty = next(source.partitions[0].read()).take(slice(0, 0))
     wide = _wide(source) if imputing and tiled else {}
@@ -49,7 +64,9 @@ def plan_predictions(source: Source, model: FittedModel, scorer: Scorer, format:
     if format in ARRAY_FORMATS and "probability" in answers:
         wide |= _probabilities(model, {*schema.names, *wide, *dataset.dims, dataset.feature_dim, *coords})
     outside = make.count_outside if model.features.inputs.transforms else None
-    columns = Columns(make, schema, wide, _BLANKS, _attrs(source), outside, make.notices(empty))
+    ranks = range(1, top.count + 1) if top and not model.classes else ()
+    blanks = _BLANKS | {f"top_{rank}": -1 for rank in ranks}
+    columns = Columns(make, schema, wide, blanks, _attrs(source), outside, make.notices(empty))
     if tiled:
         source = rebuild(source, most_rows=max(1, _TILE_BYTES // columns.row_bytes))
     return source, columns, tiled
@@ -62,6 +79,8 @@ class Predictions:
     filled: tuple[str, ...]  # The features' names in the input, when their gaps are filled.
     numbered: bool
     gridded: bool
+    top: Top | None = None
+    quantiles: ConditionalQuantiles | None = None
 
     def __call__(self, block: Block) -> pa.Table:
         row, kept, results = self._parts(block)
@@ -79,9 +98,10 @@ class Predictions:
 
     def _parts(self, block: Block) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         """The columns of the row's position, of the input, and of the results."""
-        scores = self.scorer(self._transformed(block))
+        transformed = self._transformed(block)
+        scores = self.scorer(transformed)
         row = {"row": from_numpy(block.position_array.astype(np.int64))} if self.numbered else {}
-        results = self._results(scores)
+        results = self._results(scores) | self._further(transformed)
         kept = {} if block.kept is None else dict(zip(block.kept.column_names, block.kept.columns, strict=True))
         if self.filled:
             filled = merge_filled(block, scores["filled"], self.gridded)
@@ -96,17 +116,29 @@ class Predictions:
     def _transformed(self, block: Block) -> Block:
         return self.model.features.transformed(block) if self.filled else block
 
+    def _further(self, block: Block) -> dict[str, Any]:
+        results, classes = {}, self.model.classes
+        if self.top is not None:
+            best, chances = np.split(self.top(block).T, 2)
+            for rank, (indices, own) in enumerate(zip(best.astype(np.int32), chances, strict=True), start=1):
+                results[f"top_{rank}"] = lookup(classes, indices) if classes else from_numpy(indices)
+                results[f"top_{rank}_probability"] = from_numpy(own)
+        if self.quantiles is not None:
+            names = (quantile_name(self.quantiles.name, level) for level in self.quantiles.levels)
+            results.update(zip(names, map(from_numpy, self.quantiles(block).T), strict=True))
+        return results
+
     def _results(self, scores: dict[str, np.ndarray]) -> dict[str, Any]:
         classes = self.model.classes
         best = scores["component"]
-        results = {"label": _lookup(classes, best)} if classes else {"component": from_numpy(best)}
+        results = {"label": lookup(classes, best)} if classes else {"component": from_numpy(best)}
         results["log_density"] = from_numpy(scores["log_density"])
         if "probability" in scores:
             by_component = np.ascontiguousarray(scores["probability"].T)
             results.update(zip(_probability_names(self.model), map(from_numpy, by_component), strict=True))
         if "anomaly" in scores:
             results["anomaly"] = from_numpy(scores["anomaly"])
-            results["odd_feature"] = _lookup(self.model.features.names, scores["odd_feature"])
+            results["odd_feature"] = lookup(self.model.features.names, scores["odd_feature"])
         if "cluster" in scores:  # Last, so that the other columns keep their places.
             results["cluster"] = from_numpy(scores["cluster"])
         return results
@@ -133,10 +165,6 @@ def _probabilities(model: FittedModel, taken: set[str | None]) -> dict[str, Wide
 
     outcomes = pa.array(_outcomes(model)).to_numpy(zero_copy_only=False)
     return {free("probability"): Wide(_probability_names(model), free("k"), outcomes)}
-
-
-def _lookup(values: tuple[Any, ...], indices: np.ndarray) -> pa.Array:
-    return pa.array(values).take(pa.array(indices, mask=indices < 0))
 
 
 def _wide(source: Source) -> dict[str, Wide]:

@@ -5,11 +5,12 @@ import os
 from typing import Any
 
 from daskgmm.errors import InputError
+from daskgmm.model.fitted import FittedModel
 from daskgmm.sources.files import locate, redact
 from daskgmm.storage.archive import Location, is_archive
-from daskgmm.storage.atomic import atomic_write
+from daskgmm.storage.atomic import atomic_write, remove_file
 from daskgmm.storage.checkpoint import Checkpoint
-from daskgmm.storage.model_file import MODEL_NAME
+from daskgmm.storage.model_file import MODEL_NAME, save_model
 from daskgmm.storage.report_data import REPORT_DATA_KIND, REPORT_DATA_NAME
 
 SUMMARY_NAME, REPORT_NAME, CHECKPOINT_NAME = "summary.json", "report.html", "checkpoint.npz"
@@ -18,6 +19,7 @@ _ARCHIVE_KINDS = {
     REPORT_DATA_NAME: REPORT_DATA_KIND,
     **dict.fromkeys(Checkpoint.files(CHECKPOINT_NAME), "checkpoint"),
 }
+_RUN_FILES = (*_ARCHIVE_KINDS, SUMMARY_NAME, REPORT_NAME)
 _SUMMARY_KEYS = {"version", "source", "n_rows", "covariance_type", "candidates"}
 _REPORT_TITLE = " · daskgmm</title>".encode()
 
@@ -47,9 +49,21 @@ class RunFolder:
         """Whether a new fit here would replace something other than its own unfinished work."""
         return any(map(self.has, (MODEL_NAME, SUMMARY_NAME, REPORT_NAME))) and not self.has(CHECKPOINT_NAME)
 
+    @property
+    def holds_a_run(self) -> bool:
+        """Finished or not."""
+        return any(map(self.has, _RUN_FILES))
+
+    def replace_with(self, model: FittedModel) -> None:
+        """Save a bare model, and then remove the files that described the one before it."""
+        save_model(model, self / MODEL_NAME)
+        for name in _RUN_FILES:
+            if name != MODEL_NAME:
+                remove_file(self / name)
+
     def refuse_foreign_files(self) -> None:
         """A fit replaces or deletes files with these common names, so none may be somebody else's."""
-        for name in (*_ARCHIVE_KINDS, SUMMARY_NAME, REPORT_NAME):
+        for name in _RUN_FILES:
             if self.has(name) and not self._wrote(name):
                 raise InputError(
                     f"{self} holds a {name} that is damaged or is not daskgmm's, and a fit there would replace it. "

@@ -1,0 +1,39 @@
+"""Each row's likeliest components."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskgmm.inference.scoring import Scorer
+from daskgmm.model.block import Block
+from daskgmm.model.fitted import FittedModel
+from daskgmm.options import Option
+
+_CELLS = 1 << 20  # of rows x components at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Top:
+    """Called on a block, gives (n, 2·count): the likeliest components or classes in order, and their probabilities.
+
+    A row with nothing observed has -1 and NaN.
+    """
+
+    model: FittedModel
+    count: int
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        Option(int, 1, len(self.model.classes) or self.model.mixture.n_components).check("top", self.count)
+
+    def __call__(self, block: Block) -> np.ndarray:
+        return np.concatenate([self._of(part) for part in block.split(1 + _CELLS // self.model.mixture.n_components)])
+
+    def _of(self, block: Block) -> np.ndarray:
+        scorer = Scorer(self.model, components=False, probabilities=True, densities=False, device=self.device)
+        probabilities = scorer(block)["probability"]
+        best = np.sort(np.argpartition(-probabilities, self.count - 1, axis=1)[:, : self.count], axis=1)
+        order = np.argsort(-np.take_along_axis(probabilities, best, axis=1), axis=1, kind="stable")
+        best = np.take_along_axis(best, order, axis=1)
+        chances = np.take_along_axis(probabilities, best, axis=1)
+        return np.hstack([np.where(np.isnan(chances), -1, best), chances], dtype=chances.dtype)
