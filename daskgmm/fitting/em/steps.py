@@ -114,7 +114,7 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
     remaining = min(remaining, max(step.promised, -gained, stopping.remaining_gain(ended.gains)))
     tolerance = _tolerance(track.mixture, problem)
     if remaining < tolerance and not challenger and not kept.listed:
-        return replace(ended, status=CONVERGED)
+        return replace(ended, status=CONVERGED, remaining=remaining)
     if lost and track.damping == 1 and tolerance and not kept.listed:  # Even a plain step loses.
         return replace(ended, status=STALLED)
     n_sampled = len(problem.sample)

@@ -77,7 +77,7 @@ def given_candidates(shapes: list[Shape], problem: Problem) -> list[Candidate]:
     except SingularCovariance:
         return [Candidate(shape) for shape in shapes]
     rungs = ladder.through([shape.n_components for shape in shapes])
-    best = max(rungs, key=lambda count: rungs[count].value)
+    best = max(rungs, key=lambda count: rungs[count].value - rungs[count].error)  # Spare components find noise.
     contending = _contending(list(rungs), best, problem)
     return [
         Candidate(shape, rungs[count].found.mixture, count in contending, abs(count - best) > 1)

@@ -76,11 +76,12 @@ def kmeans(points: Block, centres: np.ndarray, iterations: int) -> np.ndarray:
         assert result.statistics is not None
         assert result.ranking is not None
         ranking = result.ranking if shortlist.listed else None
+        clusters = result.ranking.components[:, 0]
         offsets = result.statistics.mean_offsets
         centres = centres + offsets
         if np.vdot(offsets, offsets) <= settled:
             break
-    return result.ranking.components[:, 0]
+    return clusters
 
 
 @dataclass(frozen=True, eq=False)
