@@ -30,7 +30,9 @@ def run(words):
 
 
 def test_noise_errors_and_a_prior_through_every_command(table, capsys):
-    assert run("fit rows.parquet -k 2 --covariance VEV --noise --prior --errors x=dx --bootstrap 3 -o run") == 0
+    assert (
+        run("fit rows.parquet -k 2 --covariance VEV --noise --prior --errors x=dx --n-init 1 --bootstrap 3 -o run") == 0
+    )
     said = " ".join(capsys.readouterr().out.split())
     report = Path("run/report.html").read_text()
     for words in ("uniform noise", "measurement errors", "conjugate prior", "3 bootstrap replicates"):

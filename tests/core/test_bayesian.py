@@ -34,7 +34,7 @@ class InOrder(Theirs):
 @pytest.mark.parametrize("family", ["full", "tied", "diag", "spherical"])
 def test_the_posterior_is_scikit_learn_s(family, kind):
     options = {"n_components": 3, "covariance_type": family, "weight_concentration_prior_type": kind}
-    options |= {"tol": 1e-10, "max_iter": 500, "reg_covar": 0.01}
+    options |= {"tol": 1e-10, "max_iter": 500, "reg_covar": 0.01, "n_init": 1}
     if kind == "dirichlet_process":
         scale = {"diag": [1.0, 2.0], "spherical": 1.5}.get(family, [[1, 0.5], [0.5, 2]])
         options |= dict(zip(PRIORS.split(), (2.0, 0.1, [1.0, 2.0], 3.5, scale), strict=True))
@@ -62,7 +62,9 @@ def test_spare_components_end_up_empty_and_make_no_cluster(sample_rows, monkeypa
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_candidates_are_compared_by_their_bound():
-    found = select_model(X, [1, 2, 3], variational=True, covariance_prior=np.eye(2), mean_precision_prior=0.01)
+    found = select_model(
+        X, [1, 2, 3], n_init=1, variational=True, covariance_prior=np.eye(2), mean_precision_prior=0.01
+    )
     assert found.best.n_components == 3
     assert_allclose(found.table.bound.min(), -2 * len(X) * found.best.history_[-1])
 

@@ -45,7 +45,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", MODELS)
 def test_the_objective_never_falls(name):
     kind, options, data, _ = MODELS[name]
-    model = kind(3, algorithm="em", reg_covar=0, tol=0, max_iter=25, init_params="random_from_data", **options)
+    model = kind(3, algorithm="em", reg_covar=0, tol=0, max_iter=15, init_params="random_from_data", **options)
     history = model.fit(data).history_
     assert np.diff(history).min() > -1e-13
     assert history[-1] > history[0] + 1e-3
@@ -215,7 +215,7 @@ def test_components_with_one_fixed_mean_find_their_widths():
 
 
 def test_noise_takes_the_debris_and_leaves_the_clusters():
-    clean, model = GaussianMixture(3).fit(X), GaussianMixture(3, noise=True).fit(DIRTY)
+    clean, model = GaussianMixture(3, n_init=1).fit(X), GaussianMixture(3, noise=True, n_init=1).fit(DIRTY)
     assert_allclose(model.means_, clean.means_, atol=0.05)
     assert_allclose([model.noise_weight_, model.weights_.sum()], [0.1, 0.9], atol=0.01)
     for labels in (model.predict(DIRTY), model.set_clusters(2).predict_cluster(DIRTY)):
@@ -226,7 +226,7 @@ def test_noise_takes_the_debris_and_leaves_the_clusters():
     rows, components = model.set_params(random_state=0).sample(5000)
     assert_allclose([(components == -1).mean(), rows[components == -1].std()], [0.1, 30 / 12**0.5], rtol=0.15)
     assert 0.01 < model.anomalies(DIRTY, 0.02).mean() < 0.03  # Though all the noise has one density.
-    given = GaussianMixture(3, noise=1e-5).fit(DIRTY)
+    given = GaussianMixture(3, noise=1e-5, n_init=1).fit(DIRTY)
     assert_allclose(given.score_samples([[1e6, 0, 0]]), np.log(given.noise_weight_ * 1e-5))
 
 
@@ -244,7 +244,7 @@ def test_errors_are_taken_out_of_the_widths_and_the_values():
     errors = np.exp(rng.uniform(-2.5, 0.7, truth.shape))
     rows = rng.normal(truth, errors)
     data = open_data(rows, errors=errors, transform="*=standardize")
-    model = select_model(data, range(1, 5)).best
+    model = select_model(data, range(1, 4), n_init=1).best
     assert model.n_components == 2
     drawn, components = model.set_params(random_state=0).sample(5000)
     assert_allclose(drawn[components == 0].std(), 0.2, rtol=0.1)

@@ -112,7 +112,7 @@ def test_a_model_of_format_2_flags_its_remote_cluster():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 3}, "Upgrade daskgmm"),
+        ({"format_version": 4}, "Upgrade daskgmm"),
         ({"remote_lifts": np.zeros(5), "remote_ceilings": np.zeros(5)}, "not a whole daskgmm model"),
         ({"means": np.zeros((5, 3))}, "not a whole daskgmm model"),
         ({"covariances": -np.ones((2, 3, 3))}, "positive-definite"),
