@@ -10,6 +10,7 @@ from daskgmm.fitting.settings import LEAST_GAIN
 from daskgmm.inference.clusters import clusters_of, members_of
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.mixture import Mixture
+from daskgmm.report.assumptions import assumptions
 from daskgmm.report.components import colour, heaviest, names_of, telling_features
 from daskgmm.report.groups import as_described, by_cluster, groups_of
 from daskgmm.report.text import duration, percent, shortened, to_scale
@@ -41,23 +42,7 @@ def what_was_fitted(model: FittedModel) -> str:
         parts = f"A classifier of {counted(len(model.classes), 'class')}: {parts}"
     else:
         parts += f" in {counted(clusters_of(model).max() + 1, 'cluster')},"
-    return f"{parts} with {family} covariance, in {counted(mixture.n_features, 'feature')}{_assumptions(model)}"
-
-
-def _assumptions(model: FittedModel) -> str:
-    mixture, settings = model.mixture, model.facts.get("settings", {})
-    said = []
-    if mixture.posterior is not None:
-        said.append(f"by variational Bayes, which left {mixture.spare.sum() or 'none'} empty")
-    if mixture.noise is not None:
-        said.append(f"beside {percent(mixture.noise.weight)} uniform noise")
-    if "errors" in model.features.selection:
-        said.append("for the true values under the measurement errors")
-    if settings.get("prior") is not None:
-        said.append("under a conjugate prior")
-    if fixed := settings.get("fixed"):
-        said.append(f"with {listing(item if isinstance(item, str) else f'component {item}' for item in fixed)} fixed")
-    return "".join(f", {text}" for text in said)
+    return f"{parts} with {family} covariance, in {counted(mixture.n_features, 'feature')}{assumptions(model)}"
 
 
 def no_valley(model: FittedModel) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from daskgmm.fitting import effort
 from daskgmm.fitting.init.first import first_tracks
 from daskgmm.fitting.init.ladder import chosen_candidates
-from daskgmm.fitting.init.search import Search
+from daskgmm.fitting.init.search import Found, Search
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import Track
@@ -26,14 +26,30 @@ def sparse_tracks(
     if near is not None or shape.n_components == 1 or not settings.searches or settings.algorithm == "em":
         return first_tracks(shape, problem, n_candidates, near)
     needed = next((candidate.near for candidate in chosen_candidates([shape], problem)), None)
+    search = Search(problem.training, problem, problem.rng())
+    needed = needed and _without_spares(needed, search)
     if needed is None or needed.n_components == shape.n_components:
         return first_tracks(shape, problem, n_candidates, needed)
-    search = Search(problem.training, problem, problem.rng())
     needed = search.settle(needed, effort.LONG_RUN).mixture
     tracks = [Track((search.settle(_with_empties(needed, shape.n_components), effort.SHORT_RUN).mixture,))]
     if problem.survey.holds_every_row and len(problem.training) <= effort.SEARCH_ROWS:  # Few rows move out quickly.
         tracks += first_tracks(shape, problem, n_candidates)[0]
     return tracks, []
+
+
+def _without_spares(mixture: Mixture, search: Search) -> Mixture:
+    """On the whole sample, whose further rows show which components only fitted those that chose K."""
+
+    def bound(found: Found) -> float:  # The merit is for fresh rows, and the bound keeps the whole data's overfitting.
+        return found.merit + found.mixture.n_parameters / search.problem.effective_rows
+
+    best = search.settle(mixture, effort.SHORT_RUN)
+    while (count := best.mixture.n_components) > 1:
+        fewer = search.resize(best, np.array([count - 1]))
+        if bound(fewer) < bound(best):
+            break
+        best = fewer
+    return best.mixture
 
 
 def _with_empties(mixture: Mixture, count: int) -> Mixture:
