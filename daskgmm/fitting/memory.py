@@ -23,7 +23,7 @@ _FOLD = 2  # A fold of cross-validation keeps a bare mixture and its statistics.
 _TALLIES = 6  # The survey's partial sums, of each class's moments and rows.
 # Copies of rows.
 _START_ROWS = 4  # Of those that a start is made from, in float64: centred, whitened, scaled and restored.
-_SAMPLE_ROWS = 3  # Of the sample: joined by the worst rows, sorted by component, and centred on each.
+_SAMPLE_ROWS = 3  # Of the sample: joined by the worst rows, in float32, and sorted by component.
 _ROW_EXTRAS = 48  # Bytes: a row's position, weight and label, and its scores and owner in a search.
 
 
@@ -42,16 +42,17 @@ def fit_footprint(source: Source, settings: Settings, survey: Survey | None = No
     proposals = n_starts * sum(sizes)
     scratch = max(scratch_bytes(shape.n_components, n_features) for shape in shapes)
 
-    def run(shape: Shape, size: int) -> int:
-        """From a candidate's first start to its last step."""
+    def run(shape: Shape, size: int) -> tuple[int, ...]:
+        """From a candidate's first start to its last step, for each of the starts that may be made side by side."""
         n_searched = min(n_sampled, effort.search_rows(shape, n_features))
         copies = _STEP if settings.algorithm == "em" else _ACCELERATED
+        starts = 1
         if settings.algorithm == "auto" and settings.searches and shape.n_components > max(n_classes, 1):
-            finalists = effort.affordable_starts(shape, n_features, n_searched, n_rows, len(shapes))
-            copies = finalists + (_DIAGONAL_SEARCH if shape.family.form is Diagonal else _SEARCH)
-        return copies * size + max(_START_ROWS * 8 * n_features * n_searched, _SAMPLE_ROWS * sample)
+            starts = effort.affordable_starts(shape, n_features, n_searched, n_rows, len(shapes))
+            copies = starts + (_DIAGONAL_SEARCH if shape.family.form is Diagonal else _SEARCH)
+        return (copies * size + max(_START_ROWS * 8 * n_features * n_searched, _SAMPLE_ROWS * sample),) * starts
 
-    runs = tuple(map(run, shapes, sizes)) * n_starts
+    runs = sum(map(run, shapes, sizes), ()) * n_starts
     resident = sample + _TRACK * proposals
     # When the sample holds every row, its threads do each pass, for all the candidates at once.
     sums = scratch + _SUMS * (proposals if n_sampled == n_rows else max(sizes))

@@ -22,23 +22,31 @@ from daskgmm.model.covariances import Diagonal
 from daskgmm.model.families import FAMILIES
 from daskgmm.model.mixture import Mixture
 
+_DOUBTFUL = 0.02  # of the rows
+
 
 class Router(NamedTuple):
-    """`tables` are sparse, with a list for each landmark and then for each component."""
+    """`tables` are sparse, with a list for each landmark and then for each component.
+
+    A row that scores under `doubtful` on its landmark's list may have gone astray, and tries all the components.
+    """
 
     landmarks: Mixture
     mixture: Mixture
+    doubtful: float
     tables: tuple[csr_array, ...] = ()
 
     @classmethod
     def of(cls, mixture: Mixture, sample: Rows) -> "Router":
         count = mixture.n_components
         probes = sample.head(effort.search_rows(Shape.of(mixture), mixture.n_features))
-        ranked = Shortlist(probes).rank(mixture).components
+        exact = Shortlist(probes).expect(mixture, Wanted(ranks=effort.RANKS))
+        assert exact.ranking is not None
+        ranked = exact.ranking.components
         chosen = np.argsort(mixture.weights)[:: round(np.sqrt(count) / 2)]
         variances = Diagonal((mixture.weights @ mixture.variances)[None])
         landmarks = Mixture(FAMILIES["tied_diag"], np.ones(len(chosen)), mixture.means[chosen], variances)
-        router = cls(landmarks, mixture)
+        router = cls(landmarks, mixture, float(np.nanquantile(exact.scores, _DOUBTFUL)))
         means = Block(mixture.means, range(count))  # A component that no sampled row needs is listed too.
         every = np.arange(count)
         for needed in (ranked[:, :1], ranked):
@@ -56,10 +64,12 @@ class Router(NamedTuple):
     def _groups(self, block: Block) -> tuple[np.ndarray, Block, np.ndarray]:
         """An order, the rows in it, and the landmark of each or, once there are lists for those, its component."""
         order = np.arange(len(block))
-        groups = _likeliest(block, self.landmarks, None)
+        groups = _likeliest(block, self.landmarks)[0]
         if self.tables:
             order, block, candidates = _grouped(order, block, groups, self.tables[0])
-            groups = _likeliest(block, self.mixture, candidates)
+            groups, scores = _likeliest(block, self.mixture, candidates)
+            astray = np.flatnonzero(scores < self.doubtful)
+            groups[astray] = _likeliest(block.take(astray), self.mixture)[0]
         return order, block, groups
 
     def _pairs(self, block: Block, needed: np.ndarray) -> np.ndarray:
@@ -68,10 +78,11 @@ class Router(NamedTuple):
         return np.array([groups.repeat(needed.shape[1]), needed[order].ravel()])
 
 
-def _likeliest(block: Block, mixture: Mixture, candidates: Candidates | None) -> np.ndarray:
-    components = expect(block, mixture, Wanted(components=True, densities=False), candidates=candidates).components
-    assert components is not None
-    return np.maximum(components, 0)
+def _likeliest(block: Block, mixture: Mixture, candidates: Candidates | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's component, and its score."""
+    result = expect(block, mixture, Wanted(components=True), candidates=candidates)
+    assert result.components is not None
+    return np.maximum(result.components, 0), result.scores
 
 
 def _grouped(
