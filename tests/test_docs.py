@@ -52,7 +52,9 @@ def test_the_readme_s_commands(sample_files):
     run_commands("README.md")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/data.md", "docs/groups.md", "docs/models.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/data.md", "docs/groups.md", "docs/models.md", "docs/jobs.md"]
+)
 def test_python(page, sample_files):
     run_python(page)
 
@@ -62,6 +64,7 @@ def test_the_commands_and_the_pages_that_use_their_runs(sample_files):
     run_commands("docs/data.md")
     run_commands("docs/groups.md")
     run_commands("docs/models.md")
+    run_commands("docs/jobs.md")
     run_commands("docs/report.md")
     run_python("docs/report.md")
     described = set(re.findall(r"`(\w+)`", (ROOT / "docs/model-file.md").read_text()))

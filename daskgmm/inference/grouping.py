@@ -71,8 +71,8 @@ class Grouped:
         codes, keys, count = distinct(both, len(self.sums) + len(other.sums))
         self.room.require(count)
         sums = np.zeros((count, *self.room.shape))
-        sums[: len(self.sums)] = self.sums  # Codes follow first appearance.
-        sums[codes[len(self.sums) :]] += other.sums
+        sums[codes[len(self.sums) :]] = other.sums
+        sums[: len(self.sums)] += self.sums  # Codes follow first appearance.
         return type(self)(keys, sums, self.room)
 
     def in_order(self) -> Self:

@@ -19,6 +19,8 @@ from daskgmm.sources.shuffles import series_to_pair
 from daskgmm.sources.source import Source
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_TIMES_LONGER = 8
+_LONGEST_BLOCK = 1 << 20  # rows
 
 
 def build(
@@ -47,6 +49,8 @@ def build(
     if recipe.errors is not None:
         row_bytes += 8 * error_cells(options, len(features))
         recipe = recipe._replace(block_rows=block_rows(row_bytes))
+    if options.long_blocks:
+        recipe = recipe._replace(block_rows=min(_TIMES_LONGER * recipe.block_rows, _LONGEST_BLOCK))
     fields = tuple(used)
     beside = series_to_pair(origin, arrays)
     request = Request(

@@ -43,6 +43,22 @@ class Slab(NamedTuple):
         self.file.check()
         return self.encoding.decode(stored).reshape(extent(region))
 
+    def notices(self) -> Iterator[str]:
+        return self.encoding.notices(self.path.lstrip("/"))
+
+
+class Label(NamedTuple):
+    """A slab that holds its file's name in every cell."""
+
+    file: File
+    name: str
+
+    def read(self, region: Region) -> np.ndarray:
+        return np.broadcast_to(np.array(self.name, object), extent(region))
+
+    def notices(self) -> Iterator[str]:
+        return iter(())
+
 
 @dataclass(frozen=True, eq=False)
 class Mosaic:
@@ -56,7 +72,7 @@ class Mosaic:
     shape: tuple[int, ...]
     dtype: np.dtype
     chunks: tuple[int, ...]
-    slabs: tuple[Slab, ...]
+    slabs: tuple[Slab | Label, ...]
     boxes: np.ndarray
 
     def __getitem__(self, region: Region) -> Self:
@@ -78,7 +94,7 @@ class Mosaic:
         return values
 
     def notices(self) -> Iterator[str]:
-        return self.slabs[0].encoding.notices(self.slabs[0].path.lstrip("/"))
+        return self.slabs[0].notices()
 
     def digest(self) -> str:
         return digest_of([slab.file.stamp for slab in self.slabs], self.boxes)

@@ -9,9 +9,10 @@ import numpy as np
 import xarray as xr
 
 from daskgmm.sources.cf import Encoding, split_encoding
-from daskgmm.sources.files import File
+from daskgmm.sources.dataset import ON_REQUEST, Field
+from daskgmm.sources.files import File, short_names
 from daskgmm.sources.grids import GridData, Variable, anonymous_dims
-from daskgmm.sources.netcdf_arrays import LIBRARY_LOCK, Mosaic, Slab, require_netcdf
+from daskgmm.sources.netcdf_arrays import LIBRARY_LOCK, Label, Mosaic, Slab, require_netcdf
 from daskgmm.sources.netcdf_joining import joined
 from daskgmm.sources.options import Options
 
@@ -20,7 +21,23 @@ def open_netcdf(name: str, files: Sequence[File], options: Options) -> GridData:
     require_netcdf(name, files[0].fs)
     dataset = GridData(name, joined([(file.name, dict(_variables(file))) for file in files]), options)
     dataset.stored = True
+    if "file" not in dataset.attrs:
+        _add_file_column(dataset, dict(zip((file.path for file in files), short_names(files), strict=True)))
     return dataset
+
+
+def _add_file_column(dataset: GridData, names: dict[str, str]) -> None:
+    """The file that holds each cell of the first variable that covers the grid, and its first level."""
+    covering = (each for each in dataset.variables.values() if not each.coordinate and {*dataset.dims} <= {*each.dims})
+    if (main := next(covering, None)) is None:
+        return
+    mosaic = main.data[tuple(slice(None) if dim in dataset.dims else slice(1) for dim in main.dims)]
+    axes = [axis for axis, dim in enumerate(main.dims) if dim in dataset.dims]
+    labels = tuple(Label(slab.file, names[slab.file.path]) for slab in mosaic.slabs)
+    shape = tuple(mosaic.shape[axis] for axis in axes)
+    files = Mosaic(shape, np.dtype(object), (1,) * len(axes), labels, mosaic.boxes[:, :, axes])
+    dataset.variables["file"] = Variable(tuple(main.dims[axis] for axis in axes), files)
+    dataset.fields = [*dataset.fields, Field("file", "text", np.dtype(object), aside=ON_REQUEST)]
 
 
 def _variables(file: File) -> Iterator[tuple[str, Variable]]:

@@ -135,8 +135,8 @@ def grouped_by(source: Source, by: Any) -> Source:
     listed = isinstance(by, list | tuple) and all(isinstance(name, str) for name in by)
     if by is None or isinstance(by, str) or (listed and (len(by) != source.n_rows or set(by) <= catalogue.refs.keys())):
         names = catalogue.match(by if by is None or isinstance(by, str) else tuple(by), "--by")
-        return rebuild(source, keep=tuple(names) or None, labels=None)
-    return rebuild(source, keep=None, labels=by, unlabeled=None)
+        return rebuild(source, keep=tuple(names) or None, labels=None, long_blocks=bool(names))
+    return rebuild(source, keep=None, labels=by, unlabeled=None, long_blocks=True)
 
 
 def _awaiting_axes(features: Features, wanted: Any) -> Features:

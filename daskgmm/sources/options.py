@@ -35,6 +35,7 @@ class Options(NamedTuple):
     keep: Names | None = None
     storage_options: dict[str, Any] | None = None
     geometry: dict[str, Any] | None = None
+    long_blocks: bool = False  # For work that has a large cost for each block.
     ordered: bool = False
     most_rows: int | None = None
     thread_rows: int | None = None

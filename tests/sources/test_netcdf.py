@@ -51,6 +51,11 @@ def test_files_are_joined_by_their_coordinates(ocean, tmp_path, cut):
     np.testing.assert_array_equal(source.grid.coords["time"], ocean.time)
 
 
+def test_the_file_is_a_column(ocean, tmp_path):
+    source = open_data(write(tmp_path, CUTS["stretches"](ocean)), feature_dim="depth", where="file == '1.nc'")
+    np.testing.assert_array_equal(rows_of(source), ocean["T"].values[3].reshape(3, -1).T)
+
+
 def test_each_classic_file_has_its_own_packing(ocean, tmp_path):
     for step in range(4):
         packing = {"dtype": "int16", "scale_factor": 0.01, "add_offset": float(step), "_FillValue": -999 - step}
