@@ -58,7 +58,7 @@ def fit(
         for listener in listeners:
             listener(event)
 
-    source = with_axes(source, settings, resume and resume.survey.features, client, emit)
+    source = with_axes(source, settings, resume.survey.features if resume else None, client, emit)
     refuse_early(source, settings)
     if client is not None:
         warm_up(source.dtype)
