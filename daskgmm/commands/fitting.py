@@ -4,7 +4,6 @@ import argparse
 import json
 import re
 import time
-from dataclasses import replace
 from itertools import count
 from pathlib import PurePath
 from tempfile import TemporaryDirectory
@@ -25,7 +24,6 @@ from daskgmm.fitting.settings import Settings, default_families, start_from_mode
 from daskgmm.fitting.survey.axes import on_known_axes
 from daskgmm.kernels.devices import require_device
 from daskgmm.model.families import expanded
-from daskgmm.model.features import Transform
 from daskgmm.model.fitted import FittedModel
 from daskgmm.model.fixed import parse_fixed
 from daskgmm.model.priors import Prior
@@ -117,10 +115,15 @@ def _source(data: str, options: dict[str, Any], start: FittedModel | None) -> So
         return open_data(data, **options)
     if options.keys() & {"columns", "exclude", "transform", "pca"}:
         return on_known_axes(open_data(data, **options), start.features)
-    # The fit applies a start's standardization itself.
-    pending = dict.fromkeys(start.features.only("standardize").transforms, Transform("standardize"))
-    features = replace(start.features, transforms=start.features.transforms | pending)
-    return open_for_model(data, features, who="the starting model", **options)
+    found = open_for_model(data, start.features, who="the starting model", **options)
+    inputs, pca = start.features.inputs, start.features.pca
+    transforms = {  # The fit takes the numbers of `standardize` from the start.
+        column: "standardize" if transform.kind == "standardize" else transform
+        for column, name in zip(found.columns, inputs.names, strict=True)
+        if (transform := inputs.transforms.get(name))
+    }
+    source = open_data(found, columns=found.columns, transform=transforms, pca=pca.count if pca else None)
+    return on_known_axes(source, start.features)
 
 
 def _settings(args: argparse.Namespace, source: Source, start: FittedModel | None) -> Settings:

@@ -46,7 +46,7 @@ class Room:
     def require(self, n_groups: int) -> None:
         if n_groups > self.most_groups:
             raise InputError(
-                f"The rows make more than the {self.most_groups:,} groups, of {format_size(self.group_bytes)} each, "
+                f"The rows make more than the {self.most_groups:,} groups, of {self.group_bytes:,} bytes each, "
                 f"that a memory limit of {format_size(self.limit)} allows. Group by fewer values, "
                 "take some at a time with --where, or raise --memory-limit."
             )

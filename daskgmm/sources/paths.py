@@ -98,7 +98,7 @@ def _open(name: str, urls: list[str], options: Options) -> Dataset:
         dataset = open_netcdf(name, files, options)
     elif len(files) > 1:
         raise InputError(
-            f"{name} matches {' and '.join(sorted(kinds))} files: give only Parquet, only NetCDF or only CSV files, "
+            f"{name} matches {' and '.join(sorted(kinds))} files: give only Parquet files or only CSV files or only NetCDF, "
             "with a glob such as '*.parquet'"
         )
     elif kinds == {"npy"}:

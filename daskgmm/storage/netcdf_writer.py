@@ -20,7 +20,9 @@ def convert_to_netcdf(stage: Stage) -> None:
     dataset = dataset.drop_encoding().drop_attrs(deep=False)
     for name, variable in list(dataset.variables.items()):
         if variable.dtype.kind == "T":
-            dataset[name] = variable.copy(data=_fixed_width(variable.chunk().data))
+            dataset[name] = (
+                variable.copy(data=_fixed_width(variable.data)) if variable.chunks else variable.astype(object)
+            )
         elif variable.chunks and variable.size:
             variable.encoding["chunksizes"] = variable.data.chunksize
     with LIBRARY_LOCK, dask.config.set(scheduler="synchronous"):

@@ -100,6 +100,12 @@ def test_a_truncated_file_is_refused(ocean, tmp_path, format):
         open_data(file)
 
 
+def test_samples_keep_their_features_names(tmp_path):
+    GaussianMixture.from_parameters([1], [[0, 9]], [np.eye(2)], feature_names=["a", "bc"]).save(tmp_path / "model.npz")
+    assert main(["sample", str(tmp_path / "model.npz"), "-n", "50", "-o", str(tmp_path / "rows.nc")]) == 0
+    assert xr.load_dataset(tmp_path / "rows.nc")["X"].sel(feature="bc").mean() == pytest.approx(9, abs=0.5)
+
+
 def test_results_are_written_on_the_same_grid(ocean, tmp_path):
     pattern = write(tmp_path, CUTS["steps"](ocean))
     model = GaussianMixture(2, n_init=1).fit(open_data(pattern, feature_dim="depth"))
