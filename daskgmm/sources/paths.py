@@ -98,8 +98,8 @@ def _open(name: str, urls: list[str], options: Options) -> Dataset:
         dataset = open_netcdf(name, files, options)
     elif len(files) > 1:
         raise InputError(
-            f"{name} matches {' and '.join(sorted(kinds))} files: give only Parquet files or only CSV files or only NetCDF, "
-            "with a glob such as '*.parquet'"
+            f"{name} matches {' and '.join(sorted(kinds))} files: give only Parquet files or only CSV files "
+            "or only NetCDF files, with a glob such as '*.parquet'"
         )
     elif kinds == {"npy"}:
         from daskgmm.sources.grid_objects import NpyArray, open_array

@@ -90,11 +90,13 @@ def test_a_starting_model_brings_its_columns_and_transforms(table, pca, tmp_path
     ("options", "cause"),
     [
         ({"pca": 6}, "from 1 to 5"),
+        ({"pca": 0.9}, "not as a share"),
         ({"pca": 1.5}, "from 1 to 5"),
         ({"pca": 2, "errors": "a=e"}, "measurement errors"),
         ({"pca": 2, "missing": "drop"}, "dropping rows"),
     ],
 )
 def test_refusals(table, options, cause):
+    start = np.zeros((1, 5)) if options["pca"] < 1 else None
     with pytest.raises(InputError, match=cause):
-        GaussianMixture().fit(open_data(table, **options))
+        GaussianMixture(means_init=start).fit(open_data(table, **options))

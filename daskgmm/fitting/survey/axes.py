@@ -48,6 +48,8 @@ def with_axes(
     refuse_conflicts({"principal components", *["dropping rows with gaps"] * (settings.missing == "drop")})
     if known is not None:
         return on_known_axes(source, known)
+    if settings.start is not None and (source.options.pca or 0) < 1:
+        raise InputError("A start has a set number of features. Give pca as a number of components, not as a share.")
     plain = rebuild(source, source.features.inputs, labels=None, groups=None)
     names = plain.features.names
     size = _SAMPLE_CELLS // len(names) + 1
