@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.dirty import Result, measure, prepare
 from daskgmm.fitting import effort
 from daskgmm.fitting.em import acceleration, corrected, steps
-from daskgmm.fitting.init import first, prune, search, split, starts
+from daskgmm.fitting.init import first, growth, prune, search, split, starts
 from daskgmm.fitting.rows import Rows
 from daskgmm.model import overfitting
 
@@ -50,11 +50,11 @@ def likeliest(owned: Any, mixture: Any, rows: Rows, ranking: Any, _: Any) -> Any
 
 
 def only_fresh(search: Any, starter: Any, _: Any) -> Any:
-    return search.settle(first._start(starter, search.problem, 0), effort.SHORT_RUN)
+    return search.settle(growth.numbered_start(starter, search.problem, 0), effort.SHORT_RUN)
 
 
 SWITCHES: dict[str, Switch] = {
-    "growth from one component": setting(first, "grown_or_fresh", only_fresh),
+    "growth from one component": setting(growth, "grown_or_fresh", only_fresh),
     "k-means beside growth": setting(effort, "affords_kmeans", lambda *_: False),
     "split and prune": setting(search.Search, "_overgrown", lambda *_: None),
     "splits that are not known to pay": before(

@@ -92,14 +92,17 @@ def _floors(limit: np.ndarray, mixture: Mixture, problem: Problem) -> Iterator[s
     for component in components[:_MOST_LISTED]:
         columns = np.flatnonzero(pinned[component])[:_MOST_LISTED]
         shared = {features.names[j]: _shared_value(mixture, component, j, survey) for j in columns}
-        others = pinned[component].sum() - len(columns)
-        places = ", ".join(f"{name} = {value}" for name, value in shared.items()) + f" and {others:,} more" * bool(
-            others
-        )
         values = dict.fromkeys(shared.values())
-        remedy = f" If it stands for a gap or a saturated reading, pass --missing-value {','.join(values)}."
-        remedy *= len(values) <= _MOST_MARKERS
-        yield f"Component {component} sits on the variance floor at {places}: its rows share that value.{remedy}"
+        others = pinned[component].sum() - len(columns)
+        more = f" and {others:,} more" * bool(others)
+        if len(values) > _MOST_MARKERS:
+            yield f"Component {component} sits on the variance floor in {', '.join(shared)}{more}: its rows are alike."
+            continue
+        places = ", ".join(f"{name} = {value}" for name, value in shared.items())
+        yield (
+            f"Component {component} sits on the variance floor at {places}{more}: its rows share that value. "
+            f"If it stands for a gap or a saturated reading, pass --missing-value {','.join(values)}."
+        )
     if len(components) > _MOST_LISTED:
         yield f"{_components(components[_MOST_LISTED:])}: also on the variance floor."
 

@@ -17,19 +17,18 @@ LADDER_ROWS = 30_000  # Every K is judged on the same rows, when the fit chooses
 ROWS_TO_SPARE = 5  # Times the fewest rows that leave no covariance singular.
 WORST_ROWS, WORST_CELLS = 8192, 524_288  # Every task of a pass may return so many.
 TEMPORARY_CELLS = 524_288  # Arrays of rows x components are made in pieces that stay in the cache.
-
-MOST_LEAVES = 32
+MOST_LEAVES = 32  # Pieces of one E-step on the sample, for as many threads.
 
 # Candidate lists.
-RANKS = 6
-RELISTING = 4
+RANKS = 6  # Each row's likeliest components. With 4, rows find their way to better ones too slowly.
+RELISTING = 4  # Iterations on one set of lists. It is the stop's window, so each window has one relisting.
 
 # Iterations.
 SHORT_RUN = 3  # Enough to tell what a move is worth.
 LONG_RUN = 25  # Enough to rank starts.
 INNER_RUN = 100  # On the sample, between two passes or two checkpoints.
 MOST_ITERATIONS, MOST_PASSES = 2000, 50
-UNGUIDED_PASSES = 8
+UNGUIDED_PASSES = 8  # Such a fit is either done by then, or would take hundreds.
 
 # Starts.
 LEAST_SECONDS = 0.5  # Nobody minds this wait, however small the data.
@@ -41,8 +40,8 @@ CALL_SECONDS = 1e-4  # What an E-step or an M-step costs in the interpreter.
 
 # Seconds on one core, fitted to the kernel: to load a value, and then for each component.
 _VALUE_SECONDS, _COMPONENT_SECONDS, _SQUARE_SECONDS, _PRODUCT_SECONDS = 1e-9, 6e-10, 1e-10, 2e-11
-_SORT_SECONDS = 5e-8
-_SLOW_STEP_SECONDS = 5e-3
+_SORT_SECONDS = 5e-8  # To sort a row into its group.
+_SLOW_STEP_SECONDS = 5e-3  # A fit takes some hundreds of steps, so from here on its time is felt.
 
 
 def row_seconds(shape: Shape, n_features: int, densities: float | None = None) -> float:
@@ -78,6 +77,7 @@ def sample_size(settings: Settings, n_features: int) -> int:
 
 
 def start_rows(shape: Shape, n_features: int) -> int:
+    """Those that k-means clusters."""
     return max(SEARCH_ROWS, _rows_needed(shape, n_features))
 
 

@@ -18,7 +18,7 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.model.objective import Point
 
 LEAST_ODDS = 1e-3  # A component with less, for all of a group's rows, is not on its short list.
-_SHORT_GROUP, _LONG_GROUP = 32, 256  # rows
+_SHORT_GROUP, _LONG_GROUP = 32, 256  # rows. Smaller groups have shorter lists, but fill a tile worse.
 
 
 class _Lists(NamedTuple):

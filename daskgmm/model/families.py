@@ -22,12 +22,12 @@ class Family:
 
     def estimate(self, centred: Statistics) -> Covariance:
         """The covariance of this family that maximises the expected log-likelihood, before `couple`."""
-        mass = np.maximum(centred.mass, np.finfo(float).tiny)
-        if self.form is LowRank:
-            return _estimate_factors(centred, mass)
-        second = centred.second
+        second, mass = centred.second, centred.mass
         if self.tied:
             second, mass = second.sum(0, keepdims=True), mass.sum(keepdims=True)
+        mass = np.where(mass > 0, mass, np.inf)
+        if self.form is LowRank:
+            return _estimate_factors(centred, mass)
         if self.form is Dense:
             return Dense(second / mass[:, None, None])
         return self.project(Diagonal(second / mass[:, None]))

@@ -58,8 +58,9 @@ class Objective:
         """The M-step. `statistics` come from an E-step under `previous`, and stand for `n_rows` at any total weight."""
         family = previous.family
         sums = self._scatter(statistics, family)
-        total = statistics.mass.sum() or np.inf  # Noise may have taken every row.
-        weights = statistics.mass / total
+        weights = np.maximum(statistics.mass, 0)  # Corrected sums can be negative.
+        total = weights.sum() or np.inf  # Noise may have taken every row.
+        weights /= total
         means = sums.anchor
         covariance = family.estimate(sums)
         mass = np.maximum(sums.mass / total, EMPTY_SHARE / 2)  # A prior may have added to it.

@@ -13,7 +13,7 @@ UNFINISHED = "part-unfinished.parquet"
 ZARR_ROOT = "zarr.json"
 _VARIABLES = "daskgmm_variables"
 _IN_VARIABLE = re.compile(r"zarr\.json|c(/\d+)*")
-_RESULT = re.compile(r"component|cluster|label|log_density|probability_.+|anomaly|odd_feature|row|filled|X")
+_RESULT = re.compile(r"component|cluster|label|log_density|probability(_.*)?|k|anomaly|odd_feature|row|filled|X")
 
 
 def part_name(index: int) -> str:

@@ -128,7 +128,7 @@ def test_early_passes_are_routed_and_the_result_is_exact(small_sample, monkeypat
 
 def test_a_fit_on_lists_converges_on_all_the_components():
     x = drawn("diag", 100, 24, 8000, 6)[1].rows
-    outcome = fit(open_data(x), Settings((80,), ("diag",), n_init=1))
+    outcome = fit(open_data(x), Settings((100,), ("diag",), n_init=1))
     start, rows = outcome.track.evaluation.point, outcome.problem.training
     assert Shortlist(rows, start.mixture).listed
     assert outcome.track.status == "converged"

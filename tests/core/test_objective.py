@@ -147,3 +147,9 @@ def test_stepping_with_warm_start_converges_when_one_call_would(tol):
     calls = next(call for call in range(1, 2000) if model.fit(x).converged_)
     whole = GaussianMixture(3, **shared).fit(x)
     assert calls == whole.n_iter_ if tol != "auto" else calls >= whole.n_iter_
+
+
+def test_weights_sum_to_one_when_corrected_sums_are_negative():
+    mixture = random_mixture(np.random.default_rng(0), "diag", 3, X.shape[1])
+    sums = Rows(Block(X, range(len(X)))).evaluate(mixture).statistics.each_times(np.array([1, -0.1, 1]))
+    assert_allclose(Objective().maximize(sums, mixture).weights.sum(), 1)

@@ -9,7 +9,7 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.model.objective import Objective
 
 _MANY = 32  # components. Each neighbourhood of them drifts on its own, in more ways than Anderson's memory holds.
-_MOST_MOMENTUM = 0.95
+_MOST_MOMENTUM = 0.95  # It then remembers some 20 steps.
 _DEPTH = 8  # Steps remembered, while they fit in the cells.
 _MEMORY_CELLS = 2_000_000
 _RIDGE = 1e-8  # Successive steps are nearly parallel.

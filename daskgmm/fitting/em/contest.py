@@ -57,6 +57,6 @@ def _bound(track: Track, smaller: Track, problem: Problem) -> float:
     remaining = track.remaining or 0
     # Ambiguity and the held-out score move with the parameters to first order, so by the root of the gain.
     first_order = problem.settings.criterion in ("icl", "heldout")
-    hope = _HOPE * (remaining + first_order * np.sqrt(remaining))
+    hope = _HOPE * (remaining + (np.sqrt(remaining) if first_order else 0))
     spared = problem.objective.n_parameters(track.mixture) - problem.objective.n_parameters(smaller.mixture)
     return criterion_of(track, problem) - 2 * problem.criterion_rows * hope - spared * np.log(problem.criterion_rows)

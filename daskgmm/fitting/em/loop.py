@@ -26,6 +26,8 @@ def run_em(
     trusted: Callable[[Point], bool] = lambda _: True,
 ) -> Run:
     """Iterate from `point` until less than `tolerance` remains to gain. Only the first step may be not `trusted`."""
+    if not max_iter:
+        return Run(point, RUNNING, [], [])
     acceleration = accelerator(point.mixture, objective)
 
     def shortcut(stepped: Mixture) -> Point | None:

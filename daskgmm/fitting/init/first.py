@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 from daskgmm.engine.threads import thread_stream
 from daskgmm.errors import InputError
 from daskgmm.fitting import effort
+from daskgmm.fitting.init.growth import numbered_start, searched_start
 from daskgmm.fitting.init.search import Found, Search, improved, resolution
 from daskgmm.fitting.init.starts import Starter
 from daskgmm.fitting.problem import Problem
@@ -24,7 +25,6 @@ from daskgmm.model.mixture import Mixture
 
 # Starts within this log-likelihood per row and feature are rivals, and should cluster this share of rows alike.
 _RIVALS, _SAME_CLUSTERS = 0.005, 0.9
-_STAGE = 4
 
 
 def first_tracks(
@@ -32,8 +32,7 @@ def first_tracks(
 ) -> tuple[list[Track], list[str]]:
     """A track for each start that the user asked for, or else one for the best; and any warnings.
 
-    A start depends only on the seed and its number, so more of them never end lower. The first is grown or
-    pruned from `near`, if there is a mixture of about that size.
+    A start depends only on the seed and its number, so more of them never end lower.
     """
     settings, survey = problem.settings, problem.survey
     rows = _search_rows(shape, problem)
@@ -41,7 +40,7 @@ def first_tracks(
     if settings.start is not None or settings.init == "linspace":
         return _from_fixed_start(starter, problem)
     if settings.algorithm == "em":
-        starts = [_start(starter, problem, index) for index in range(settings.n_init or 1)]
+        starts = [numbered_start(starter, problem, index) for index in range(settings.n_init or 1)]
         return [Track((start.factorised(),)) for start in starts], []
 
     count = settings.n_init or effort.affordable_starts(shape, len(survey.low), len(rows), survey.n_rows, n_candidates)
@@ -50,7 +49,9 @@ def first_tracks(
 
     def attempt(index: int) -> Found | None:
         with suppress(SingularCovariance):
-            found = _searched(Search(rows, problem, problem.rng(shape.n_components, index, 2)), starter, index, near)
+            found = searched_start(
+                Search(rows, problem, problem.rng(shape.n_components, index, 2)), starter, index, near
+            )
             return found._replace(mixture=copy(found.mixture))  # Without its cached factors.
         return None
 
@@ -68,9 +69,8 @@ def first_tracks(
         raise SingularCovariance
     agreement = agreement if shape.n_components > 1 else None
     groups = [[found] for found in finalists] if settings.n_init else [finalists]
-    return [Track((_on_whole_sample(group, rows, problem),), agreement=agreement) for group in groups], list(
-        _regrouping(finalists, rows)
-    )
+    tracks = [Track((_on_whole_sample(group, rows, problem),), agreement=agreement) for group in groups]
+    return tracks, list(_regrouping(finalists, rows))
 
 
 def _indistinguishable(mixture: Mixture, rows: Rows, problem: Problem) -> float:
@@ -94,57 +94,6 @@ def collapse_error() -> InputError:
         "A covariance is singular: a component collapsed onto too few distinct rows, or a column is constant or "
         "depends on others. Leave reg_covar at auto, raise it, or use fewer components."
     )
-
-
-def _start(starter: Starter, problem: Problem, index: int) -> Mixture:
-    rng = problem.rng(starter.shape.n_components, index)
-    if problem.survey.classes:
-        return starter.within_classes(index, rng)
-    return starter.varied(index, rng) if problem.settings.init == "auto" else starter.named(problem.settings.init, rng)
-
-
-def _searched(search: Search, starter: Starter, index: int, near: Mixture | None) -> Found:
-    problem = search.problem
-    count = starter.shape.n_components
-    if not problem.settings.searches or count == 1:
-        return search.settle(_start(starter, problem, index), effort.INNER_RUN)
-    if index:
-        found = search.settle(_start(starter, problem, index), 0)
-    elif near is not None:
-        found = search.resize(search.settle(near, 0), np.array([count]))
-    else:
-        found = _built(search, starter)
-    return search.rearrange(search.settle(found.mixture, effort.LONG_RUN, found.ranking), exploring=True)
-
-
-def _built(search: Search, starter: Starter) -> Found:
-    """From one component or, if there are to be many, from a quarter of them that were built on fewer rows."""
-    quarter = starter.resized(starter.shape.n_components // _STAGE)
-    if len(search.rows) > effort.SEARCH_ROWS and quarter.shape.n_components >= _STAGE and starter.block.labels is None:
-        fewer = replace(search, rows=search.rows.head(effort.search_rows(quarter.shape, len(starter.low))))
-        smaller = _built(fewer, quarter).mixture
-    else:
-        smaller = _start(starter.resized(1), search.problem, 0)
-    return grown_or_fresh(search, starter, search.settle(smaller, 0))
-
-
-def grown_or_fresh(search: Search, starter: Starter, smaller: Found) -> Found:
-    """The better of a k-means start, and a smaller mixture grown to its size.
-
-    k-means spends its centres on outliers. Growth is slow to part dozens of clusters that one component covers.
-    """
-    found = []
-    sizes = np.array([starter.shape.n_components])
-    if search.problem.survey.classes or effort.affords_kmeans(starter.shape, len(starter.low), len(search.rows)):
-        with suppress(SingularCovariance):
-            found.append(search.settle(_start(starter, search.problem, 0), effort.SHORT_RUN))
-            sizes = np.bincount(found[0].mixture.classes)
-    if len(sizes) == smaller.mixture.classes.max() + 1:  # A class with few rows has fewer components.
-        with suppress(SingularCovariance):
-            found.insert(0, search.resize(smaller, sizes))
-    if not found:
-        raise SingularCovariance
-    return max(found, key=_merit)
 
 
 def _regrouping(finalists: list[Found], rows: Rows) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskgmm.fitting import effort
-from daskgmm.fitting.init.first import grown_or_fresh
+from daskgmm.fitting.init.growth import grown_or_fresh
 from daskgmm.fitting.init.search import Found, Search
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import information_criteria
