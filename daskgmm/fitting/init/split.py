@@ -19,7 +19,7 @@ from daskgmm.model.mixture import Mixture
 from daskgmm.model.objective import EMPTY_SHARE, Objective
 from daskgmm.model.overfitting import Overfitting
 
-_PARENT_ROWS = 3  # A child has so many rows' worth of its parent's covariance, so that it cannot collapse.
+_PARENT_ROWS = 3  # At each step a child keeps so many rows' worth of its covariance, so that it cannot collapse.
 _TAIL = 0.1  # The share of a component's rows that are its tail.
 
 
@@ -120,13 +120,12 @@ def _fit_children(
     result = groups.expect(twins, wanted, side)
     for _ in range(effort.SHORT_RUN):
         assert result.statistics is not None
-        children = objective.maximize(result.statistics, children)
+        before, children = children, objective.maximize(result.statistics, children)
         if not twins.family.tied:
-            own = 1 / (
-                1 + _PARENT_ROWS * groups.rows.row_shares(result.components, children.n_components) / children.weights
-            )
-            pairs = zip(fields_of(children.covariance), fields_of(twins.covariance), strict=True)
-            blended = [(own * mine.T + (1 - own) * theirs.T).T for mine, theirs in pairs]
+            n_rows = children.weights / groups.rows.row_shares(result.components, children.n_components)
+            own = n_rows / (n_rows + _PARENT_ROWS)
+            pairs = zip(fields_of(children.covariance), fields_of(before.covariance), strict=True)
+            blended = [(own * new.T + (1 - own) * old.T).T for new, old in pairs]
             children = replace(children, covariance=type(twins.covariance)(*blended))
         result = groups.expect(children, wanted)
     return children, result
