@@ -99,9 +99,7 @@ def conditional_model(model: FittedModel, values: Mapping[Any, float]) -> Fitted
 def _some(features: Features, columns: np.ndarray) -> Features:
     names = tuple(features.names[column] for column in columns)
     selection = dict(features.selection)
-    if not features.named and len(names) < len(
-        features
-    ):  # So that they are found in an array like the one that was fitted.
+    if not features.named and len(names) < len(features):  # To find them in an array like the fitted one.
         selection.setdefault("width", len(features))
     if selection.get("errors"):
         selection["errors"] = {name: column for name, column in selection["errors"].items() if name in names}
