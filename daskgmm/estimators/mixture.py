@@ -2,41 +2,34 @@
 
 import warnings
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from daskgmm.bootstrap import StandardErrors, require_replicates, standard_errors
-from daskgmm.engine.reader import Reader, active_client
+from daskgmm.engine.reader import active_client
 from daskgmm.errors import InputError
 from daskgmm.estimators.attributes import covariance_from_precisions, model_from_arrays
 from daskgmm.estimators.base import unless_auto
-from daskgmm.estimators.density import DensityMixture
+from daskgmm.estimators.incremental import IncrementalMixture
 from daskgmm.fitting.fit import fit
 from daskgmm.fitting.selection import information_criteria
 from daskgmm.fitting.settings import GivenStart, Settings, start_from_model
-from daskgmm.inference.clusters import clusters_of
-from daskgmm.inference.scoring import point_of
-from daskgmm.kernels.devices import require_device
-from daskgmm.model.adaptation import adapted
 from daskgmm.model.covariances import Diagonal
 from daskgmm.model.families import family_named
 from daskgmm.model.features import Features
 from daskgmm.model.fitted import FittedModel
-from daskgmm.model.fixed import PARAMETERS, parse_fixed
-from daskgmm.model.priors import Prior, require_above
+from daskgmm.model.fixed import parse_fixed
+from daskgmm.model.priors import Prior
 from daskgmm.model.validation import checked_array, checked_weights
 from daskgmm.sources.opening import open_for_model
 from daskgmm.sources.source import Source
 from daskgmm.storage.archive import Location
-from daskgmm.updating import Update
 
 
-class GaussianMixture(DensityMixture):
+class GaussianMixture(IncrementalMixture):
     """A Gaussian mixture fitted to all the rows of data of any size, with scikit-learn's interface.
 
     X may be a path or URL, an `open_data` result, or a NumPy, pandas, Dask, Zarr or xarray object. NaN is a gap.
@@ -169,46 +162,6 @@ class GaussianMixture(DensityMixture):
     def noise_weight_(self) -> float:
         noise = self._model.mixture.noise
         return 0.0 if noise is None else noise.weight
-
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, decay: float = 1.0) -> Self:
-        """Learn from new rows without the old, or `fit` if there are none yet. Components keep their numbers.
-
-        Parameters
-        ----------
-        X, sample_weight : the new rows.
-        decay : above 0 and at most 1. It multiplies the weight of all the earlier rows.
-        """
-        if not self.__sklearn_is_fitted__():
-            return self.fit(X, sample_weight=sample_weight)
-        model = self._model
-        source = open_for_model(X, model.features, who=type(self).__name__, weights=sample_weight)
-        update = Update(model, source, decay, self.device)
-        for notice in (*source.notices, *update.notices):
-            warnings.warn(notice, stacklevel=2)
-        return self._adopt(*update.run(None if source.in_memory else active_client()))
-
-    def adapt(self, X: Any, relevance: float = 16, parameters: Any = ("means",)) -> Self:
-        """A new model, moved toward a few rows (Reynolds, Quatieri and Dunn 2000). It has no anomaly thresholds.
-
-        Parameters
-        ----------
-        X : any number of rows, which are read once.
-        relevance : the number of rows at which a component moves halfway to them.
-        parameters : some of "weights", "means" and "covariances".
-        """
-        require_above("relevance", relevance, 0)
-        parameters = (parameters,) if isinstance(parameters, str) else tuple(parameters)
-        if not parameters or not set(parameters) <= set(PARAMETERS):
-            raise InputError(f"parameters is {parameters!r}. Choose one or more of {', '.join(PARAMETERS)}.")
-        model = self._model
-        require_device(self.device)
-        source = open_for_model(X, model.features, who=type(self).__name__)
-        for notice in source.notices:
-            warnings.warn(notice, stacklevel=2)
-        with Reader(source, client=None if source.in_memory else active_client(), cache=False) as reader:
-            sums = reader.reduce(partial(point_of, model.mixture, self.device), "adapt").statistics
-        mixture = adapted(model.mixture, sums, relevance, parameters)
-        return clone(self)._adopt(FittedModel(mixture, model.features, clusters=clusters_of(model)), 1)
 
     def standard_errors(self, X: Any, n_replicates: int = 200, sample_weight: Any = None) -> StandardErrors:
         """Of the weights, means and covariances, by a weighted bootstrap whose replicates share passes.
