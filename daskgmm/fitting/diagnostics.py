@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from daskgmm.fitting.em.stopping import CAPPED, STALLED, TROUBLE
+from daskgmm.fitting.init.ladder import stopped_by_criterion
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import best_of_each, criteria_of, criterion_of, leader
 from daskgmm.fitting.settings import Shape
@@ -134,15 +135,16 @@ def why_no_more(tracks: tuple[Track, ...], problem: Problem) -> str | None:
     """If the fit chose K, what stopped it: "criterion", "least gain" or "largest K"."""
     if problem.settings.components:
         return None
-    best = leader(tracks, problem).mixture
-    if best.n_components < max(_counts(tracks, best)):
-        return "criterion"
-    largest = Shape.of(best) in problem.settings.shapes(best.n_features) or best.n_components >= len(problem.training)
-    return "largest K" if largest else "least gain"
-
-
-def _counts(tracks: tuple[Track, ...], best: Mixture) -> set[int]:
-    return {track.mixture.n_components for track in tracks if track.mixture.family == best.family}
+    winner = leader(tracks, problem)
+    best = winner.mixture
+    if Shape.of(best) in problem.settings.shapes(best.n_features) or best.n_components >= len(problem.training):
+        return "largest K"
+    leads = [
+        criterion_of(track, problem) - criterion_of(winner, problem)
+        for track in tracks
+        if track.mixture.family == best.family and track.mixture.n_components > best.n_components
+    ]
+    return "criterion" if stopped_by_criterion(best, leads, problem) else "least gain"
 
 
 def about_choice(tracks: tuple[Track, ...], problem: Problem) -> Iterator[str]:

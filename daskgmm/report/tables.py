@@ -59,7 +59,8 @@ def ending(summary: Summary) -> str:
     endings = {CONVERGED: "Converged", CAPPED: "Reached the iteration cap", STALLED: "Stalled"}
     how = endings.get(summary["status"], "Met numerical trouble")
     took = f" in {duration(summary['seconds'])}" if "seconds" in summary else ""
-    return f"{how} after {counted(summary['n_iter'], 'iteration')} and {counted(summary['passes'], 'pass')}{took}"
+    iterations = f"{counted(summary['n_iter'], 'iteration')} and " * bool(summary["n_iter"])  # The start may be enough.
+    return f"{how} after {iterations}{counted(summary['passes'], 'pass')}{took}"
 
 
 def rows_used(summary: Summary) -> str:

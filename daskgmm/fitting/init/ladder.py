@@ -46,7 +46,7 @@ class _Rung(NamedTuple):
 
 
 def chosen_candidates(largest: list[Shape], problem: Problem) -> list[Candidate]:
-    """Each family's best K up to its `largest`, and those beside it. They climb in step, so hopeless ones stop."""
+    """Each family's best K up to its `largest`, and any cheap neighbours. Families climb in step, or give up."""
     ladders = []
     for shape in largest:
         with suppress(SingularCovariance):
@@ -62,7 +62,8 @@ def chosen_candidates(largest: list[Shape], problem: Problem) -> list[Candidate]
         mixture = ladder.best.found.mixture
         shape = Shape.of(mixture)
         contends = not ladder.best.trails(other.best for other in ladders)
-        reach = contends * min(effort.affordable_starts(shape, mixture.n_features, effort.SEARCH_ROWS, 0, 1), 2)
+        starts = effort.affordable_starts(shape, mixture.n_features, effort.SEARCH_ROWS, 0, 1)
+        reach = contends * min(starts - 1, 2)  # Each neighbour costs about a start.
         counts = range(max(shape.n_components - reach, 1), min(shape.n_components + reach, ladder.most) + 1)
         candidates += [Candidate(shape._replace(n_components=count), mixture, contends) for count in counts]
     return candidates
@@ -85,6 +86,20 @@ def given_candidates(shapes: list[Shape], problem: Problem) -> list[Candidate]:
         else Candidate(shape)
         for shape, count in ((shape, shape.n_components) for shape in shapes)
     ]
+
+
+def stopped_by_criterion(mixture: Mixture, leads: list[float], problem: Problem) -> bool:
+    """Rather than by the least gain. `leads` are the mixture's, in the criterion, over any with more components."""
+    charge = _penalty(0, mixture, problem) / mixture.n_components
+    # One that trails by more than the least gain is in a worse optimum, and shows nothing.
+    return charge >= LEAST_GAIN or min(leads, default=np.inf) < 2 * problem.criterion_rows * LEAST_GAIN
+
+
+def _penalty(ambiguity: float, mixture: Mixture, problem: Problem) -> float:
+    """The criterion's, as a log-likelihood per row. AIC estimates the held-out deviance."""
+    n_rows = problem.criterion_rows
+    criteria = information_criteria(0, ambiguity, problem.objective.n_parameters(mixture), n_rows)
+    return criteria.get(problem.settings.criterion, criteria["aic"]) / 2 / n_rows
 
 
 def _contending(counts: list[int], best: int, problem: Problem) -> list[int]:
@@ -156,14 +171,11 @@ class _Ladder:
     def _rung(self, found: Found) -> _Rung:
         problem, rows, mixture = self._search.problem, self._search.rows, found.mixture
         n_parameters = problem.objective.n_parameters(mixture)
-        n_rows = problem.criterion_rows
         # The merit is the likelihood of fresh rows. Fitting more rows lessens the error, and adds their overfitting.
         score = found.merit + n_parameters / 2 * (1 / rows.effective_rows + 1 / problem.effective_rows)
         score -= problem.objective.penalty(mixture)  # The criteria are of the likelihood alone.
-        name = problem.settings.criterion
-        ambiguity = rows.expect(mixture, Wanted()).ambiguity / rows.weight if name == "icl" else 0
-        criteria = information_criteria(0, ambiguity, n_parameters, n_rows)
-        penalty = criteria.get(name, criteria["aic"]) / 2 / n_rows  # AIC estimates the held-out deviance.
+        ambiguity = rows.expect(mixture, Wanted()).ambiguity / rows.weight if problem.settings.criterion == "icl" else 0
+        penalty = _penalty(ambiguity, mixture, problem)
         least = 0 if problem.settings.components else LEAST_GAIN * mixture.n_components
         return _Rung(score - max(penalty, least), n_parameters / rows.effective_rows, found)
 
