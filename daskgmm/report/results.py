@@ -53,7 +53,7 @@ def _parts(model: FittedModel, summary: Summary, truth: Mixture | None) -> Itera
         tables.ending(summary),
         tables.likelihood(summary),
     )
-    choosing = len(summary["candidates"]) > 1
+    choosing = len(summary["candidates"]) > 1 or summary.get("k_stopped_by")
     yield [*(f"{fact}." for fact in facts), "" if choosing else tables.agreement(summary)]
     if by_cluster(model):
         yield tables.cluster_table(model, *_table_size(as_described(model).mixture))
