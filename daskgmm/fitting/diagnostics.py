@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from daskgmm.fitting.em.stopping import CAPPED, STALLED, TROUBLE
-from daskgmm.fitting.init.ladder import stopped_by_criterion
+from daskgmm.fitting.init.ladder import what_stopped
 from daskgmm.fitting.problem import Problem
 from daskgmm.fitting.selection import best_of_each, criteria_of, criterion_of, leader
-from daskgmm.fitting.settings import Shape
 from daskgmm.fitting.state import Track
 from daskgmm.fitting.survey.tally import Survey
 from daskgmm.model.covariances import Dense
@@ -137,14 +136,12 @@ def why_no_more(tracks: tuple[Track, ...], problem: Problem) -> str | None:
         return None
     winner = leader(tracks, problem)
     best = winner.mixture
-    if Shape.of(best) in problem.settings.shapes(best.n_features) or best.n_components >= len(problem.training):
-        return "largest K"
     leads = [
         criterion_of(track, problem) - criterion_of(winner, problem)
         for track in tracks
         if track.mixture.family == best.family and track.mixture.n_components > best.n_components
     ]
-    return "criterion" if stopped_by_criterion(best, leads, problem) else "least gain"
+    return what_stopped(best, leads, problem)
 
 
 def about_choice(tracks: tuple[Track, ...], problem: Problem) -> Iterator[str]:

@@ -113,7 +113,8 @@ def _why_no_more(reason: str | None, criterion: str) -> str:
         "criterion": f" K grew until the {criterion} turned.",
         "least gain": f" K stopped growing before the {criterion} turned: on the sample, further components each added "
         f"under {LEAST_GAIN} to the log-likelihood per row, or less than they cost. Give -k to try more.",
-        "largest K": f" K reached the largest that -k auto tries before the {criterion} turned. Give -k to try more.",
+        "largest K": f" K came to about the largest that -k auto tries, and the {criterion} had not clearly turned. "
+        "Give -k to try more.",
     }[reason]
 
 

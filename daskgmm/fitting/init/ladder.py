@@ -88,11 +88,16 @@ def given_candidates(shapes: list[Shape], problem: Problem) -> list[Candidate]:
     ]
 
 
-def stopped_by_criterion(mixture: Mixture, leads: list[float], problem: Problem) -> bool:
-    """Rather than by the least gain. `leads` are the mixture's, in the criterion, over any with more components."""
-    charge = _penalty(0, mixture, problem) / mixture.n_components
-    # One that trails by more than the least gain is in a worse optimum, and shows nothing.
-    return charge >= LEAST_GAIN or min(leads, default=np.inf) < 2 * problem.criterion_rows * LEAST_GAIN
+def what_stopped(mixture: Mixture, leads: list[float], problem: Problem) -> str:
+    """Of a chosen K. `leads` are the mixture's, in the criterion, over the candidates with more components."""
+    (largest,) = (shape for shape in problem.settings.shapes(mixture.n_features) if shape.family == mixture.family)
+    # A candidate that trails by more than the least gain is in a worse optimum, and shows nothing.
+    if min(leads, default=np.inf) < 2 * problem.criterion_rows * LEAST_GAIN:
+        return "criterion"
+    # A few steps down from the bound are within the sample's noise.
+    if mixture.n_components >= _DOWN**_PATIENCE * min(largest.n_components, len(problem.training)):
+        return "largest K"
+    return "criterion" if _penalty(0, mixture, problem) >= LEAST_GAIN * mixture.n_components else "least gain"
 
 
 def _penalty(ambiguity: float, mixture: Mixture, problem: Problem) -> float:
