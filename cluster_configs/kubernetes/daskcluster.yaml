@@ -8,7 +8,7 @@ spec:
     spec:
       containers:
         - name: scheduler
-          image: &image registry.example/daskgmm:0.2.0
+          image: &image registry.example/daskgmm:0.3.0
           args: [dask, scheduler, --protocol=tls, --port=8786, "--dashboard-address=127.0.0.1:8787",
                  --tls-ca-file=/tls/cert.pem, --tls-cert=/tls/cert.pem, --tls-key=/tls/key.pem]
           ports:

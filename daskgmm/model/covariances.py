@@ -199,7 +199,7 @@ class LowRank:
         """Σ⁻¹W, which takes a centred row to its expected factors."""
         return self.gains @ self.inner.precisions
 
-    @property
+    @cached_property
     def precision_diagonals(self) -> np.ndarray:
         return np.maximum(1 / self.noise - (self.projectors**2).sum(2), 1 / self.variances)
 
@@ -225,7 +225,7 @@ class LowRank:
     def standardized_residuals(self, entry: int, deviations: np.ndarray) -> np.ndarray:
         projector, noise = self.projectors[entry], self.noise[entry]
         pulls = deviations / noise - deviations @ projector @ projector.T
-        return pulls / np.sqrt(np.maximum(1 / noise - (projector**2).sum(1), 1 / self.variances[entry]))
+        return pulls / np.sqrt(self.precision_diagonals[entry])
 
     def expected_deviance(self, about_means: Statistics) -> float:
         assert about_means.latent is not None

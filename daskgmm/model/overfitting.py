@@ -60,7 +60,8 @@ class Overfitting(NamedTuple):
     def spikes(self, mixture: Mixture, shares: np.ndarray) -> np.ndarray:
         """(K,) the log-density that each component's rows owe to a narrowness which they cannot show."""
         rows = _rows(mixture, shares)
-        own = 1 - _prior_rows(mixture, rows) / (rows + _prior_rows(mixture, rows))
+        prior_rows = _prior_rows(mixture, rows)
+        own = 1 - prior_rows / (rows + prior_rows)
         covariance: Any = mixture.covariance
         typical = self.typical.take(np.zeros(len(own), np.intp)).covariance
         blended = covariance.merged(typical, own, np.zeros((len(own), mixture.n_features)))
@@ -68,7 +69,7 @@ class Overfitting(NamedTuple):
         # With rows so few, each correlation overfits by more than the 1 of AIC (Hurvich and Tsai 1989).
         parameters = mixture.family.covariance_parameters(mixture.n_features, mixture.n_factors)
         parameters = max(parameters - mixture.n_features, 0)
-        spikes += 2 * _prior_rows(mixture, rows) * parameters / np.maximum(rows, 1 + parameters / mixture.n_features)
+        spikes += 2 * prior_rows * parameters / np.maximum(rows, 1 + parameters / mixture.n_features)
         if self.rounding.any():  # A rounded value stands for any in its step, so it is scored as spread evenly over it.
             spikes = spikes + covariance.precision_diagonals @ self.rounding / 2
         return np.broadcast_to(spikes, shares.shape)

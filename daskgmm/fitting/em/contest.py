@@ -19,7 +19,7 @@ _HOPE = 4  # A candidate goes on until even this many times its estimated remain
 
 def drop_hopeless(tracks: tuple[Track, ...], problem: Problem) -> tuple[Track, ...]:
     """Starts of the leader's own shape all run to the end."""
-    if len(tracks) == 1:
+    if len(tracks) == 1 or not any(track.status == RUNNING and track.remaining is not None for track in tracks):
         return tracks
     ahead = leader(tracks, problem)
     best = criterion_of(ahead, problem)
