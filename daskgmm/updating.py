@@ -19,7 +19,7 @@ from daskgmm.fitting.em.loop import run_em
 from daskgmm.fitting.em.stopping import CONVERGED, LOOSEST, TROUBLE
 from daskgmm.fitting.memory import fit_footprint
 from daskgmm.fitting.rows import Rows
-from daskgmm.fitting.settings import Settings, Shape, start_from_model
+from daskgmm.fitting.settings import Settings, Shape, refit_of
 from daskgmm.fitting.survey.cleaning import Cleaner
 from daskgmm.fitting.survey.sampling import standing_for
 from daskgmm.fitting.survey.tally import Surveyor
@@ -171,8 +171,6 @@ def _settings(model: FittedModel, source: Source, device: str) -> Settings:
         reg_covar=stored.get("reg_covar"),
         device=device,
     )
-    settings = start_from_model(settings, model, model.features)
-    if settings.start and (given := model.facts.get("start_gave")):
-        settings = replace(settings, start=settings.start._replace(kept=tuple(given)))
+    settings = refit_of(settings, model)
     settings.check(source)
     return settings

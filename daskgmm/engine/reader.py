@@ -105,7 +105,7 @@ class Reader:
 
         If it is `heavy`, it goes to the workers that have room for it, and `shared` is sent to them only once.
         """
-        if heavy and self.plan.workers_have_room and not isinstance(self._passes, ThreadPasses):
+        if heavy and items and self.plan.workers_have_room and not isinstance(self._passes, ThreadPasses):
             return self._passes.work(function, items, shared, name, on_progress)
         return run_tasks(lambda item: function(item, shared), items, name, None, on_progress)
 

@@ -16,7 +16,7 @@ from daskgmm.estimators.base import unless_auto
 from daskgmm.estimators.incremental import IncrementalMixture
 from daskgmm.fitting.fit import fit
 from daskgmm.fitting.selection import information_criteria
-from daskgmm.fitting.settings import GivenStart, Settings, start_from_model
+from daskgmm.fitting.settings import GivenStart, Settings, refit_of
 from daskgmm.model.covariances import Diagonal
 from daskgmm.model.families import family_named
 from daskgmm.model.features import Features
@@ -177,9 +177,7 @@ class GaussianMixture(IncrementalMixture):
         """
         model = self._model
         source = open_for_model(X, model.features, who=type(self).__name__, weights=sample_weight)
-        settings = start_from_model(self._model_settings(source), model, model.features)
-        if settings.start and (given := model.facts.get("start_gave")):  # A fixed component kept only those.
-            settings = replace(settings, start=settings.start._replace(kept=tuple(given)))
+        settings = refit_of(self._model_settings(source), model)
         require_replicates(n_replicates, settings, source)
         # Its blocks come in the model's units, so the survey must not standardize them again.
         source = replace(source, features=replace(model.features, transforms={}))

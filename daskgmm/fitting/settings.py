@@ -207,3 +207,11 @@ def start_from_model(
         settings,
         start=GivenStart(mixture.weights, mixture.means, mixture.covariance, theirs, log_likelihood, noise_weight),
     )
+
+
+def refit_of(settings: Settings, model: FittedModel) -> Settings:
+    """The settings, going on from the model that they fitted. A fixed component keeps only what its start gave."""
+    settings = start_from_model(settings, model, model.features)
+    if settings.start and (given := model.facts.get("start_gave")):
+        return replace(settings, start=settings.start._replace(kept=tuple(given)))
+    return settings

@@ -126,13 +126,17 @@ class Scorer:
 
 
 def class_log_probabilities(model: FittedModel, block: Block) -> np.ndarray:
-    """(n, classes) float64, summed as logs, so that they hold where a probability underflows. On the CPU only."""
+    """(n, classes) float64, summed as logs, so that they hold where a probability underflows. On the CPU only.
+
+    Without classes, each component is one, and any noise is left out.
+    """
     mixture = model.mixture
     outside = model.features.outside_domain(block.rows)
     block = replace(block if outside is None else block.with_gaps(outside), labels=None)
-    logs = np.full((len(block), len(model.classes)), -np.inf)
-    order = np.argsort(mixture.classes, kind="stable")
-    present, starts = np.unique(mixture.classes[order], return_index=True)
+    classes = mixture.classes if model.classes else np.arange(mixture.n_components)
+    logs = np.full((len(block), len(model.classes) or len(classes)), -np.inf)
+    order = np.argsort(classes, kind="stable")
+    present, starts = np.unique(classes[order], return_index=True)
     size = 1 + _CELLS // mixture.n_components
     with np.errstate(invalid="ignore"):  # A row with nothing observed is NaN throughout.
         for start in range(0, len(block), size):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskgmm.inference.scoring import Scorer
+from daskgmm.inference.scoring import Scorer, class_log_probabilities
 from daskgmm.model.block import Block
 from daskgmm.model.fitted import FittedModel
 from daskgmm.options import Option
@@ -32,8 +32,9 @@ class Top:
     def _of(self, block: Block) -> np.ndarray:
         scorer = Scorer(self.model, components=False, probabilities=True, densities=False, device=self.device)
         probabilities = scorer(block)["probability"]
-        best = np.sort(np.argpartition(-probabilities, self.count - 1, axis=1)[:, : self.count], axis=1)
-        order = np.argsort(-np.take_along_axis(probabilities, best, axis=1), axis=1, kind="stable")
+        logs = class_log_probabilities(self.model, block)  # Probabilities underflow, and would then tie.
+        best = np.sort(np.argpartition(-logs, self.count - 1, axis=1)[:, : self.count], axis=1)
+        order = np.argsort(-np.take_along_axis(logs, best, axis=1), axis=1, kind="stable")
         best = np.take_along_axis(best, order, axis=1)
         chances = np.take_along_axis(probabilities, best, axis=1)
         return np.hstack([np.where(np.isnan(chances), -1, best), chances], dtype=chances.dtype)

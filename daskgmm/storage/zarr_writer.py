@@ -145,7 +145,7 @@ def _check(columns: Columns) -> None:
     for name in columns.narrow:
         type = columns.schema.field(name).type
         if "/" in name or "\\" in name or name.strip(".") in ("", "zarr.json"):
-            raise InputError(f"Zarr cannot hold a variable named {name!r}: write Parquet or CSV instead")
+            raise InputError(f"Zarr and NetCDF cannot hold a variable named {name!r}: write Parquet or CSV instead")
         if pa.types.is_decimal(type) or pa.types.is_time(type):
             raise InputError(f"Zarr cannot hold column {name!r} ({type}): write Parquet, or do not keep it")
 

@@ -163,3 +163,12 @@ def test_work_on_the_sample_goes_to_the_workers_and_changes_no_bit(monkeypatch):
         shared = fit(source, settings, client=client)
     assert {"every K", "starts", "M-step"} <= {task["key"][0].rpartition("-")[0] for task in stream.data}
     assert shared.summary() == fit(source, settings).summary()
+
+
+def test_a_classifier_on_lists_keeps_each_row_s_own(small_sample, monkeypatch):
+    """Its search sees the sample in another order, and with more rows of a rare class."""
+    monkeypatch.setattr(effort, "lists_pay", lambda *_: True)
+    monkeypatch.setattr(effort, "SEARCH_ROWS", 4000)
+    x, components = blobs(3, 9 * np.eye(8), [20, 20, *[1000] * 6])
+    outcome = fit(open_data(x, labels=components // 2), Settings((2,), ("diag",), shrinkage=0))
+    assert np.abs(outcome.mixture.means[:, None] - 9 * np.eye(8)).max(2).min(0).max() < 1

@@ -155,3 +155,9 @@ def test_the_manual_lists_every_refusal():
     manual = (Path(__file__).parents[2] / "docs/jobs.md").read_text()
     for job, kinds, reason in UNSUITED:
         assert f"| {job} | {', '.join(kinds)} | {reason.partition('. ')[0]} |" in manual
+
+
+def test_top_components_are_in_order_where_their_probabilities_underflow():
+    means = 60.0 * np.array([[3], [0], [2], [1]])
+    model = GaussianMixture.from_parameters(np.full(4, 0.25), means, np.ones((4, 1)), covariance_type="diag")
+    np.testing.assert_array_equal(model.predict_top(np.zeros((1, 1), "f4"), 4)[0], [[1, 3, 2, 0]])

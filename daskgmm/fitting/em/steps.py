@@ -91,8 +91,10 @@ def _in_memory(track: Track, problem: Problem) -> Track:
 def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) -> Track:
     """Keep the best proposal if it gains, and propose a corrected step from whatever is kept."""
     best = max(evaluations, key=lambda evaluation: problem.objective.value(evaluation.point))
-    first = track.accepted is None or track.accepted.listed != best.listed  # There is no score to compare with.
-    gained = 0 if first else problem.objective.gain(track.evaluation.point, best.point)
+    gained = 0 if track.accepted is None else problem.objective.gain(track.accepted.point, best.point)
+    # A score on lists is a little low, so an exact one can show a loss against it, but no gain.
+    first = track.accepted is None or (track.accepted.listed and not best.listed and gained >= 0)
+    gained = 0 if first else gained
     lost = not gained >= 0
     kept = track.evaluation if lost else best
     damping = track.damping if first else next_damping(track.damping, gained, track.promised or 0)
@@ -102,13 +104,14 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
     )
     if gained > 0:
         ended = replace(ended, gains=(*track.gains, gained))
+    unscored = (kept.point.mixture,) * kept.listed  # The result needs an exact pass.
 
     try:
         step = _step(kept, ended, problem)
         proposals = [step.mixture]
         challenger = _challenger(ended, bool(track.challenged) and kept is evaluations[-1], step, problem)
     except SingularCovariance:
-        return replace(ended, status=TROUBLE, proposals=(kept.point.mixture,) * kept.listed)
+        return replace(ended, status=TROUBLE, proposals=unscored)
     # After a loss, what was thought to remain still does, and the loss shows how wrong that thought can be.
     remaining = max(track.remaining or 0, -gained) if lost else step.remaining(gained)
     remaining = min(remaining, max(step.promised, -gained, stopping.remaining_gain(ended.gains)))
@@ -121,7 +124,7 @@ def _corrected(track: Track, evaluations: list[Evaluation], problem: Problem) ->
     guided = 2 * n_sampled > problem.survey.n_rows or not effort.is_unguided(track.mixture.n_parameters, n_sampled)
     left = _cap(problem, effort.MOST_PASSES if guided else effort.UNGUIDED_PASSES) - ended.n_iter
     if left <= 0:
-        return replace(ended, status=CAPPED)
+        return replace(ended, status=CAPPED, proposals=unscored)
     ended = replace(ended, listed=track.listed and not lost and not step.converged and left > 1)
     crawling = guided and kept is evaluations[-1] and 0 < gained < _CRAWL * step.promised
     if second := challenger or (step.stretched() if crawling else None):

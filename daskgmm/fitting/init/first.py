@@ -117,7 +117,8 @@ def _on_whole_sample(finalists: list[Found], searched: Rows, problem: Problem) -
     if effort.is_unguided(best.mixture.n_parameters, len(search.rows)):  # Later, each run would cost a pass.
         iterations = max(problem.settings.max_iter or effort.MOST_ITERATIONS, iterations)
     if len(search.rows) <= len(searched):
-        return search.settle(best.mixture, iterations, best.ranking).mixture if best.ranking else best.mixture
+        ranking = best.ranking if searched is search.rows else None  # A classifier's rows are in another order.
+        return search.settle(best.mixture, iterations, ranking).mixture if best.ranking else best.mixture
     least = resolution(best.mixture, searched)
     if distinct := [found for above, found in pairwise([best, *others]) if above.merit - found.merit > least]:
         best = max((search.settle(found.mixture, effort.SHORT_RUN) for found in (best, *distinct)), key=_merit)
