@@ -62,7 +62,6 @@ SWITCHES: dict[str, Switch] = {
     ),
     "rare clusters": setting(steps, "improved", lambda *_: None),
     "the limit on a rare cluster's weight": setting(search, "_RARE", np.inf),
-    "the gain of a mere tail": setting(search, "_TAIL_GAIN", 0),
     "pruning by the cost per row": before(prune.Prunings, "apply", lambda *given: (*given[:3], False)),
     "the cut along the leading axis": without_cut(0),
     "the cut of core from tail": without_cut(1),

@@ -25,7 +25,6 @@ from daskgmm.model.overfitting import Overfitting
 
 _SURPLUS = 4  # A round adds, and then prunes, at most one component for so many.
 _RARE = 0.02  # Of the average weight. The search's own rows show a larger cluster.
-_TAIL_GAIN = 0.25  # For each feature, what a row can gain merely from a component for the tail.
 
 
 class Found(NamedTuple):
@@ -111,8 +110,7 @@ class Search:
         ranking, owned = self._ownership(found)
         splits = self._splits(mixture, owned)
         paying = self._significant(splits)
-        distinct = splits.lighter * max(1, _TAIL_GAIN * mixture.n_features)
-        rare = (splits.gains > np.maximum(distinct, splits.noise)) & (not exploring)
+        rare = (splits.gains > np.maximum(splits.lighter, splits.noise)) & (not exploring)
         rare &= splits.lighter < _RARE / mixture.n_components
         costs = np.sort(self._prunings(mixture, owned).costs)
         if exploring:  # The nth best split is set against the nth cheapest merge.
