@@ -41,10 +41,6 @@ def without_cut(index: int) -> Switch:
     return after(split, "_cuts", lambda sides, *_: np.delete(sides, index, axis=0))
 
 
-def without_start(index: int) -> Switch:
-    return setting(starts, "_VARIED", starts._VARIED[:index] + starts._VARIED[index + 1 :])
-
-
 def likeliest(owned: Any, mixture: Any, rows: Rows, ranking: Any, _: Any) -> Any:
     return owned._replace(owners=ranking.components[:, 0].astype(np.intp))
 
@@ -78,7 +74,7 @@ SWITCHES: dict[str, Switch] = {
     "settling starts on the sample": setting(
         first, "_on_whole_sample", lambda found, *_: max(found, key=first._merit).mixture
     ),
-    **{f"the start {recipe}": without_start(index) for index, recipe in enumerate(starts._VARIED)},
+    "starts in whitened units": setting(starts, "_VARIED", starts._VARIED[:1]),
     "candidate lists": setting(effort, "lists_pay", lambda *_: False),
     "float32 on the sample": setting(effort, "repays_float32", lambda *_: False),
     "Anderson acceleration": setting(acceleration.Anderson, "propose", lambda *_: None),

@@ -106,6 +106,11 @@ def affordable_starts(shape: Shape, n_features: int, n_searched: int, n_rows: in
     return max(1, min(int(budget / STEPS_A_START / (2 * CALL_SECONDS + n_searched * seconds)), MOST_STARTS))
 
 
+def useful_threads(shape: Shape, n_features: int, n_rows: int) -> int:
+    """For runs of EM side by side. While one is in the interpreter, the others can only be in the kernel."""
+    return 1 + int(n_rows * row_seconds(shape, n_features) / CALL_SECONDS)
+
+
 def lists_pay(shape: Shape, n_features: int, n_rows: int, short: float, long: float) -> bool:
     """Whether an iteration on lists of these mean lengths, with its part of a relisting, takes half the time."""
     relisting = 2 * row_seconds(shape, n_features, long) + _SORT_SECONDS + 10 * CALL_SECONDS / n_rows

@@ -1,6 +1,7 @@
 """Candidate lists: rows with the same likeliest components form groups, and a group evaluates only its rows' own."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 from numpy import ndarray
@@ -63,6 +64,7 @@ def _list(
     return group + 1
 
 
+@lru_cache(16)  # Tiny calls would notice making it.
 def all_components(n_rows: int, n_components: int) -> Candidates:
     return Candidates(np.array([0, n_rows]), np.array([0, n_components]), np.arange(n_components))
 

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from daskgmm.engine.reader import Reader
-from daskgmm.engine.threads import thread_sum
+from daskgmm.engine.threads import thread_limit, thread_sum
 from daskgmm.fitting import effort
 from daskgmm.fitting.em.router import Router
 from daskgmm.fitting.em.stopping import RUNNING
@@ -132,7 +132,11 @@ class Passes:
         """`function(item, problem)` of each item, in order: on the workers, if that repays sending the sample."""
         heavy = effort.repays_tasks(problem.settings, *problem.sample.block.rows.shape)
         progress = (lambda done: self.emit(Progress(done, len(items)))) if purpose == "starts" else None
-        return self.reader.work(function, items, problem, purpose, heavy, progress)
+        n_sampled, n_features = problem.sample.block.rows.shape
+        shapes = problem.settings.shapes(n_features)
+        threads = max(effort.useful_threads(shape, n_features, n_sampled) for shape in shapes)
+        with thread_limit(min(threads, self.reader.plan.client_threads)):
+            return self.reader.work(function, items, problem, purpose, heavy, progress)
 
     def evaluate(self, tracks: Sequence[Track], problem: Problem) -> list[Evaluation]:
         """The E-step of each proposal on all the rows, which needs no read when the sample holds them."""

@@ -55,7 +55,8 @@ def first_tracks(
             return found._replace(mixture=copy(found.mixture))  # Without its cached factors.
         return None
 
-    with closing(thread_stream(attempt, range(count if shape.n_components > 1 else 1), CPU_COUNT)) as attempts:
+    at_once = min(effort.useful_threads(shape, len(survey.low), len(rows)), CPU_COUNT)
+    with closing(thread_stream(attempt, range(count if shape.n_components > 1 else 1), at_once)) as attempts:
         for tried, found in enumerate(attempts, start=1):
             if found is None:
                 continue

@@ -30,11 +30,7 @@ _NAMED = {
     "k-means++": ("raw", True, 0),
     "random_from_data": ("raw", False, 0),
 }
-_VARIED = (
-    ("standard", True, effort.SHORT_RUN),
-    ("whitened", True, effort.SHORT_RUN),
-    ("standard", False, 1),
-)
+_VARIED = (("standard", True, effort.SHORT_RUN), ("whitened", True, effort.SHORT_RUN))
 
 
 def covariance_from_variances(shape: Shape, variances: np.ndarray, rng: np.random.Generator) -> Covariance:
