@@ -71,6 +71,8 @@ def by_vamm(x: np.ndarray, count: int, factors: int) -> Mixture:
 def peer(args: argparse.Namespace) -> None:
     x, held = patches(args)
     for count, factors in ((512, 0), (2048, 0), (128, 5)):
+        if args.components and count != args.components:
+            continue
         family = "factor" if factors else "diag"
         model, seconds = timed(
             partial(GaussianMixture(count, covariance_type=family, n_factors=factors or None).fit, x)
@@ -132,6 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--rows", help="an .npz file of training rows and held-out rows, in place of the patches")
+    parser.add_argument("-k", "--components", type=int, help="for peer: only this one of its models")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     for dtype in ("f4", "f8"):  # Loads the kernels.

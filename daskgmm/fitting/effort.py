@@ -119,7 +119,7 @@ def lists_pay(shape: Shape, n_features: int, n_rows: int, short: float, long: fl
 
 def affords_kmeans(shape: Shape, n_features: int, n_searched: int) -> bool:
     """A fresh start has no candidate lists to inherit, so it evaluates every component on every row."""
-    return n_searched * row_seconds(shape, n_features) < 2 * LEAST_SECONDS
+    return n_searched * row_seconds(shape, n_features) < LEAST_SECONDS
 
 
 def routing_pays(shape: Shape, n_features: int, n_rows: int) -> bool:
