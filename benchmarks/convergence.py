@@ -59,8 +59,13 @@ def speed(_: argparse.Namespace) -> None:
     for name, separation in (("overlapping", OVERLAPPING), ("apart", 5.0), ("separated", SEPARATED)):
         x, small = draw_rows(2_000_000, 10, 10, separation)[0], draw_rows(1000, 10, 10, separation)[0]
         ours, on_small = (best_seconds(lambda rows=rows: GaussianMixture(10).fit(rows), 2) for rows in (x, small))
-        theirs = best_seconds(lambda x=x: mixture.GaussianMixture(10, random_state=0).fit(x), 1)
-        print(f"{name} 2M x 10, K=10: {ours:.2f} s, {theirs / ours:.0f}x scikit-learn; 1,000 rows: {on_small:.2f} s")
+        theirs, their_seconds = timed(lambda x=x: mixture.GaussianMixture(10, random_state=0).fit(x))
+        ahead = GaussianMixture(10).fit(x).score(x) - theirs.score(x)
+        print(
+            f"{name} 2M x 10, K=10: {ours:.2f} s, {their_seconds / ours:.0f}x scikit-learn and {ahead:+.5f} a row; "
+            f"1,000 rows: {on_small:.2f} s",
+            flush=True,
+        )
 
 
 def rare(_: argparse.Namespace) -> None:
