@@ -74,7 +74,8 @@ SWITCHES: dict[str, Switch] = {
     "settling starts on the sample": setting(
         first, "_on_whole_sample", lambda found, *_: max(found, key=first._merit).mixture
     ),
-    "starts in whitened units": setting(starts, "_VARIED", starts._VARIED[:1]),
+    "starts in whitened units": setting(starts, "_VARIED", starts._VARIED[::2]),
+    "starts from random rows": setting(starts, "_VARIED", starts._VARIED[:2]),
     "candidate lists": setting(effort, "lists_pay", lambda *_: False),
     "float32 on the sample": setting(effort, "repays_float32", lambda *_: False),
     "Anderson acceleration": setting(acceleration.Anderson, "propose", lambda *_: None),

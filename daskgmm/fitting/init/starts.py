@@ -30,7 +30,11 @@ _NAMED = {
     "k-means++": ("raw", True, 0),
     "random_from_data": ("raw", False, 0),
 }
-_VARIED = (("standard", True, effort.SHORT_RUN), ("whitened", True, effort.SHORT_RUN))
+_VARIED = (
+    ("standard", True, effort.SHORT_RUN),
+    ("whitened", True, effort.SHORT_RUN),
+    ("standard", False, 1),  # Where components overlap in ten features, the others can all miss the best optimum.
+)
 
 
 def covariance_from_variances(shape: Shape, variances: np.ndarray, rng: np.random.Generator) -> Covariance:
